@@ -1,0 +1,1 @@
+"""Make a training config fit the GPU you have."""

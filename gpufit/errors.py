@@ -1,0 +1,35 @@
+"""The failures that gpufit expects. Anything else that escapes is a bug."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+
+class GpufitError(Exception):
+    """Bad input or usage: what is wrong, where, and what to do next."""
+
+    exit_code = 2
+
+    def __init__(
+        self,
+        message: str,
+        hint: str | None = None,
+        *,
+        file: Path | None = None,
+        line: int | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.message = message
+        self.hint = hint
+        self.file = file
+        self.line = line
+
+    def __str__(self) -> str:
+        place = ":".join(str(part) for part in (self.file, self.line) if part is not None)
+        return f"{place}: {self.message}" if place else self.message
+
+
+class EstimateError(GpufitError):
+    """The input is sound, but the GPU or the model could not be examined."""
+
+    exit_code = 3

@@ -1,0 +1,8 @@
+"""Sizes are bytes inside gpufit and MiB at its edges."""
+
+MIB = 1 << 20
+
+
+def to_mib(size_bytes: int) -> int:
+    """Round up, so that a need is never understated."""
+    return -(-size_bytes // MIB)
