@@ -1,0 +1,59 @@
+"""Estimate runs from as few traces as possible."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import replace
+
+from gpufit.memory.footprint import STAND_IN_MARGIN, TRACED_MARGIN, Footprint
+from gpufit.memory.trace import TRACED_MICRO_BATCHES, Kernels, Request, Trace, at_batch
+from gpufit.run import Run
+
+
+class Estimator:
+    """Remembers the traces of one model's runs, whichever GPU they were first taken for."""
+
+    def __init__(self, take: Callable[[Request], Trace]) -> None:
+        self._take = take
+        self._taken: dict[Request, dict[int, Trace]] = defaultdict(dict)
+        self._footprints: dict[tuple[Run, Kernels, int], Footprint] = {}
+
+    def footprint(self, run: Run, kernels: Kernels, context_bytes: int) -> Footprint:
+        key = (run, kernels, context_bytes)
+        if key not in self._footprints:
+            # A padding mask changes the attention kernel, for better or worse.
+            paddings = [False, True] if run.padded is None else [run.padded]
+            traces = [self._whole(replace(run, padded=padded), kernels) for padded in paddings]
+            margin = STAND_IN_MARGIN if run.stand_in else TRACED_MARGIN
+            self._footprints[key] = Footprint(traces, context_bytes, margin)
+        return self._footprints[key]
+
+    def _whole(self, run: Run, kernels: Kernels) -> Trace:
+        """Training and then evaluation, each asked for without the settings that it ignores."""
+        traced = min(run.accumulation, TRACED_MICRO_BATCHES)
+        training = replace(run, accumulation=traced, eval_batch=None)
+        trace = self._stage(Request(training, "train", kernels))
+        if run.loop.prefetches and run.accumulation > traced and trace.input_bytes:
+            waiting = (run.accumulation - traced) * trace.input_bytes
+            trace = Trace([waiting], ["inputs"], [0]).then(trace)
+        if run.eval_batch is None:
+            return trace
+        evaluation = replace(
+            training,
+            micro_batch=run.eval_batch,
+            accumulation=1,
+            checkpointing=False,
+            optimizer="sgd",
+        )
+        return trace.then(self._stage(Request(evaluation, "eval", kernels)))
+
+    def _stage(self, request: Request) -> Trace:
+        batch = request.run.micro_batch
+        taken = self._taken[replace(request, run=replace(request.run, micro_batch=0))]
+        if batch not in taken:
+            derived = at_batch(batch, taken)
+            if derived:
+                return derived
+            taken[batch] = self._take(request)
+        return taken[batch]

@@ -1,0 +1,113 @@
+"""Scaled dot-product attention by the kernel that the target GPU would choose.
+
+The conditions are those of torch's aten/src/ATen/native/transformers/cuda/sdp_utils.cpp.
+"""
+
+from __future__ import annotations
+
+from typing import Literal
+
+import torch
+from torch.nn.functional import pad
+
+from gpufit.memory.trace import Kernels
+
+aten = torch.ops.aten
+
+Backend = Literal["flash", "efficient", "math"]
+
+_HALF = (torch.float16, torch.bfloat16)
+_EFFICIENT_TAKES_GROUPS = torch.__version__ >= "2.14"
+
+
+def choose_backend(
+    kernels: Kernels,
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    *,
+    masked: bool,
+    dropout: float,
+    causal: bool,
+) -> Backend:
+    if any(t.dim() != 4 or t.stride(-1) != 1 or len(t) != len(query) for t in (query, key, value)):
+        return "math"
+    width, half = query.shape[-1], query.dtype in _HALF
+    too_wide_to_train = 192 < width <= 224 or (width > 224 and dropout > 0)
+    if (
+        kernels.flash
+        and half
+        and not masked
+        and width == value.shape[-1] <= 256
+        and not (causal and query.shape[-2] != key.shape[-2])
+        and not (query.requires_grad and too_wide_to_train and not kernels.flash_wide_heads)
+    ):
+        return "flash"
+    alignment = 8 if half else 4 if kernels.ampere else 1
+    if (
+        (query.dtype != torch.bfloat16 or kernels.ampere)
+        and query.dtype != torch.float64
+        and width % alignment == value.shape[-1] % alignment == 0
+        and (query.shape[1] == key.shape[1] or _EFFICIENT_TAKES_GROUPS)
+    ):
+        return "efficient"
+    return "math"
+
+
+def attend(
+    kernels: Kernels,
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    attn_mask: torch.Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> torch.Tensor:
+    backend = choose_backend(
+        kernels, query, key, value, masked=attn_mask is not None, dropout=dropout_p, causal=is_causal
+    )
+    if backend == "flash":
+        return flash(query, key, value, dropout_p, is_causal)
+    if attn_mask is not None and attn_mask.dtype == torch.bool:
+        attn_mask = torch.where(attn_mask, query.new_zeros(()), query.new_zeros(()))
+    if backend == "efficient":
+        return _efficient(query, key, value, attn_mask, dropout_p, is_causal)
+    grouped = {"enable_gqa": True} if enable_gqa else {}
+    output: torch.Tensor = aten._scaled_dot_product_attention_math(
+        query, key, value, attn_mask, dropout_p, is_causal, scale=scale, **grouped
+    )[0]
+    return output
+
+
+def flash(
+    query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, dropout: float, causal: bool
+) -> torch.Tensor:
+    width = query.shape[-1]
+    if width % 8:
+        query, key, value = (pad(tensor, (0, -width % 8)) for tensor in (query, key, value))
+    output: torch.Tensor
+    output = aten._scaled_dot_product_flash_attention(query, key, value, dropout, causal)[0]
+    return output[..., :width] if width % 8 else output
+
+
+def _efficient(
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    mask: torch.Tensor | None,
+    dropout: float,
+    causal: bool,
+) -> torch.Tensor:
+    length = key.shape[-2]
+    if mask is not None:
+        if mask.stride(-1) != 1 or any(stride % 8 for stride in mask.stride()[:-1]):
+            mask = pad(mask, (0, 8 - mask.shape[-1] % 8))[..., : mask.shape[-1]]
+        mask = mask.expand(*query.shape[:-1], length)
+    trains = torch.is_grad_enabled() and any(t.requires_grad for t in (query, key, value))
+    output: torch.Tensor = aten._scaled_dot_product_efficient_attention(
+        query, key, value, mask, trains, dropout, causal
+    )[0]
+    return output

@@ -1,0 +1,63 @@
+"""Make the meta device take the code paths that torch takes on a CUDA GPU.
+
+The changes last for the life of the process.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import torch
+
+from gpufit.memory.trace import Kernels
+from gpufit.worker import attention, autocast, values
+
+aten = torch.ops.aten
+
+_target: list[Kernels] = []
+
+
+def imitate(kernels: Kernels) -> None:
+    _target[:] = [kernels]
+    _install()
+
+
+@cache  # which also keeps the library, and so its registrations, alive
+def _install() -> torch.library.Library:
+    library = torch.library.Library("aten", "IMPL")
+    # These are composites that look at the device. Above autograd they can be replaced whole.
+    library.impl("scaled_dot_product_attention", _attend, "AutogradMeta")
+    library.impl("dropout", _dropout, "AutogradMeta")
+    library.impl("softmax.int", _softmax(aten._softmax), "AutogradMeta")
+    library.impl("log_softmax.int", _softmax(aten._log_softmax), "AutogradMeta")
+    autocast.install(library)
+    values.keep_literals()
+    # Optimizers and clipping choose their multi-tensor kernels by these lists.
+    for module in ("torch.optim.optimizer", "torch.utils._foreach_utils"):
+        for kind in ("foreach", "fused"):
+            name = f"_get_{kind}_kernels_supported_devices"
+            setattr(sys.modules[module], name, lambda: ["cuda", "meta"])
+    return library
+
+
+def _attend(*args: Any, **kwargs: Any) -> torch.Tensor:
+    return attention.attend(_target[0], *args, **kwargs)
+
+
+def _dropout(hidden: torch.Tensor, share: float, train: bool) -> torch.Tensor:
+    """One fused kernel that saves a one-byte mask."""
+    return torch.native_dropout(hidden, share, True)[0] if train and share > 0 else hidden
+
+
+def _softmax(kernel: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
+    """fp16 goes straight to an fp32 result; any other conversion makes a copy first."""
+
+    def run(scores: torch.Tensor, dim: int, dtype: torch.dtype | None = None) -> torch.Tensor:
+        if scores.dtype == torch.float16 and dtype == torch.float32:
+            return kernel(scores, dim, True)
+        return kernel(scores.to(dtype or scores.dtype), dim, False)
+
+    return run

@@ -1,0 +1,79 @@
+"""A textbook transformer language model, standing in for one whose code is unknown."""
+
+from __future__ import annotations
+
+import torch
+from torch import nn
+from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
+
+from gpufit.run import GenericTransformer, Run
+from gpufit.worker.tensors import DTYPES
+from gpufit.workload import Workload
+
+DROPOUT = 0.1
+
+
+class Block(nn.Module):
+    def __init__(self, size: GenericTransformer, fused_attention: bool) -> None:
+        super().__init__()
+        self.heads, self.fused_attention = size.heads, fused_attention
+        self.project_in = nn.Sequential(
+            nn.LayerNorm(size.width), nn.Linear(size.width, 3 * size.width)
+        )
+        self.project_out = nn.Sequential(nn.Linear(size.width, size.width), nn.Dropout(DROPOUT))
+        self.feed_forward = nn.Sequential(
+            nn.LayerNorm(size.width),
+            nn.Linear(size.width, size.feed_forward),
+            nn.GELU(),
+            nn.Dropout(DROPOUT),
+            nn.Linear(size.feed_forward, size.width),
+            nn.Dropout(DROPOUT),
+        )
+
+    def forward(self, hidden: torch.Tensor) -> torch.Tensor:
+        hidden = hidden + self.project_out(self._attend(hidden).transpose(1, 2).flatten(2))
+        hidden = hidden + self.feed_forward(hidden)
+        return hidden
+
+    def _attend(self, hidden: torch.Tensor) -> torch.Tensor:
+        projected = self.project_in(hidden).unflatten(-1, (3, self.heads, -1))
+        query, key, value = projected.permute(2, 0, 3, 1, 4).unbind()
+        dropout = DROPOUT if self.training else 0.0
+        if self.fused_attention:
+            return functional.scaled_dot_product_attention(query, key, value, dropout_p=dropout)
+        scores = query @ key.transpose(-2, -1) / query.shape[-1] ** 0.5
+        mixed: torch.Tensor = functional.dropout(scores.softmax(-1), dropout) @ value
+        return mixed
+
+
+class LanguageModel(nn.Module):
+    def __init__(self, size: GenericTransformer, run: Run) -> None:
+        super().__init__()
+        assert run.seq_len
+        assert run.layers
+        self.checkpointing = run.checkpointing
+        self.tokens = nn.Embedding(size.vocabulary, size.width)
+        self.positions = nn.Parameter(torch.zeros(run.seq_len, size.width))
+        fused = run.attention in ("sdpa", "flash")
+        self.blocks = nn.ModuleList(Block(size, fused) for _ in range(run.layers))
+        self.head = nn.Sequential(nn.LayerNorm(size.width), nn.Linear(size.width, size.vocabulary))
+
+    def forward(self, ids: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        hidden = self.tokens(ids) + self.positions
+        for block in self.blocks:
+            if self.checkpointing:
+                hidden = checkpoint(block, hidden, use_reentrant=False)
+            else:
+                hidden = block(hidden)
+        logits = self.head(hidden)
+        return functional.cross_entropy(logits.flatten(0, 1), ids.flatten()), logits
+
+
+def generic_workload(size: GenericTransformer, run: Run) -> Workload:
+    model = LanguageModel(size, run).to(DTYPES[run.weights])
+    return Workload(
+        model,
+        batch=lambda rows: torch.zeros(rows, len(model.positions), dtype=torch.long),
+        loss=lambda model, ids: model(ids),
+    )

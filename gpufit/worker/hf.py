@@ -1,0 +1,150 @@
+"""A Transformers model, built from its config.json alone, with a synthetic batch."""
+
+from __future__ import annotations
+
+import json
+from functools import partial
+from typing import Any
+
+import torch
+
+from gpufit.errors import EstimateError
+from gpufit.run import Run, Task, TransformersModel
+from gpufit.worker import attention
+from gpufit.worker.tensors import DTYPES
+from gpufit.workload import Workload
+
+try:
+    import transformers
+except ModuleNotFoundError:
+    raise EstimateError(
+        "tracing this model needs the Transformers library",
+        "Install it with: pip install transformers",
+    ) from None
+
+_AUTO_CLASSES: dict[Task, str] = {
+    "causal-lm": "AutoModelForCausalLM",
+    "masked-lm": "AutoModelForMaskedLM",
+    "seq2seq": "AutoModelForSeq2SeqLM",
+    "sequence-classification": "AutoModelForSequenceClassification",
+    "image-classification": "AutoModelForImageClassification",
+    "feature-extraction": "AutoModel",
+}
+# Keys of a config.json that name code to fetch, or packages that need a GPU.
+_NOT_DATA = ("auto_map", "custom_pipelines", "quantization_config")
+_FLASH = "gpufit_varlen"
+
+
+def transformers_workload(source: TransformersModel, run: Run) -> Workload:
+    config = _config(source, run)
+    auto_class = getattr(transformers, _AUTO_CLASSES[run.task])
+    if type(config) not in auto_class._model_mapping:
+        raise EstimateError(
+            f"Transformers has no {run.task} model for the architecture {config.model_type}",
+            f"Name the task with --set task=TASK, one of: {', '.join(_AUTO_CLASSES)}.",
+        )
+    dtype_key = "dtype" if hasattr(config, "dtype") else "torch_dtype"
+    model = auto_class.from_config(
+        config,
+        trust_remote_code=False,
+        attn_implementation=_attention(run),
+        **{dtype_key: DTYPES[run.weights]},
+    )
+    if run.checkpointing:
+        if not model.supports_gradient_checkpointing:
+            raise EstimateError(f"{type(model).__name__} does not support checkpointing")
+        model.gradient_checkpointing_enable({"use_reentrant": False})
+    loss = _feature_loss if run.task == "feature-extraction" else _model_loss
+    return Workload(model, partial(_batch, config, run), loss)
+
+
+def _config(source: TransformersModel, run: Run) -> Any:
+    values = json.loads(source.config_json, object_hook=_only_data)
+    kind = values.get("model_type")
+    if kind not in transformers.CONFIG_MAPPING:
+        raise EstimateError(
+            f"Transformers {transformers.__version__} does not know the architecture "
+            f"{kind} of {source.name}, and gpufit runs no code from a model's repository",
+            "A newer Transformers may know it.",
+        )
+    if run.layers:
+        depth_key = transformers.CONFIG_MAPPING[kind].attribute_map.get("num_hidden_layers")
+        values[depth_key or "num_hidden_layers"] = run.layers
+        values.pop("layer_types", None)  # derived from the depth
+    config = transformers.CONFIG_MAPPING[kind].from_dict(values)
+    text = config.get_text_config()
+    text.use_cache = config.use_cache = run.loop.use_cache
+    if run.task == "sequence-classification" and getattr(text, "pad_token_id", None) is None:
+        text.pad_token_id = 0  # a decoder finds its last token by it
+    return config
+
+
+def _only_data(values: dict[str, Any]) -> dict[str, Any]:
+    return {
+        key: value
+        for key, value in values.items()
+        if key not in _NOT_DATA and "_implementation" not in key
+    }
+
+
+def _attention(run: Run) -> str | None:
+    if run.attention != "flash":
+        return None if run.attention == "auto" else run.attention
+    if not hasattr(transformers, "AttentionMaskInterface"):  # before 4.53
+        return "sdpa"
+    masks = transformers.AttentionMaskInterface
+    transformers.AttentionInterface.register(_FLASH, _flash_attention)
+    masks.register(_FLASH, masks()["flash_attention_2"])
+    return _FLASH
+
+
+def _flash_attention(
+    module: torch.nn.Module,
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    attention_mask: torch.Tensor | None,
+    dropout: float = 0.0,
+    **_: Any,
+) -> tuple[torch.Tensor, None]:
+    """What FlashAttention 2 allocates, without its package. Padding costs copies in and out."""
+    inputs = [t.bfloat16() if t.dtype == torch.float32 else t for t in (query, key, value)]
+    if attention_mask is not None:
+        inputs = [tensor.clone() for tensor in inputs]
+    output = attention.flash(inputs[0], inputs[1], inputs[2], dropout, causal=False).transpose(1, 2)
+    return output if attention_mask is None else output.clone(), None
+
+
+def _batch(config: Any, run: Run, rows: int) -> dict[str, torch.Tensor]:
+    classes = torch.zeros(rows, dtype=torch.long)
+    if run.task == "image-classification":
+        shape = rows, getattr(config, "num_channels", 3), run.image_size, run.image_size
+        pixels = torch.zeros((), dtype=DTYPES[run.weights]).expand(shape)
+        return {"pixel_values": pixels, "labels": classes}
+    assert run.seq_len
+    ids = torch.full((rows, run.seq_len), _ordinary_token(config))
+    if isinstance(end := getattr(config, "eos_token_id", None), int) and config.is_encoder_decoder:
+        ids[:, -1] = end  # BART classifies from it
+    batch = {"input_ids": ids}
+    if run.padded:
+        batch["attention_mask"] = torch.ones_like(ids)
+        batch["attention_mask"][-1, -1] = 0
+    if run.task == "sequence-classification":
+        batch["labels"] = classes
+    elif run.task != "feature-extraction":
+        batch["labels"] = ids[:, :1].repeat(1, run.target_len or run.seq_len)
+    return batch
+
+
+def _ordinary_token(config: Any) -> int:
+    special = [value for key, value in config.to_dict().items() if key.endswith("_token_id")]
+    return next(token for token in range(len(special) + 1) if token not in special)
+
+
+def _model_loss(model: torch.nn.Module, batch: dict[str, torch.Tensor]) -> Any:
+    return model(**batch)
+
+
+def _feature_loss(model: torch.nn.Module, batch: dict[str, torch.Tensor]) -> Any:
+    outputs = model(**batch)
+    return outputs.last_hidden_state.float().pow(2).mean(), outputs

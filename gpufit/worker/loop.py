@@ -1,0 +1,91 @@
+"""The one training loop. It runs the same on the meta device and on a real one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import torch
+
+from gpufit.memory.trace import Category
+from gpufit.run import Run
+from gpufit.worker.optimizers import make_optimizer
+from gpufit.worker.tensors import DTYPES, map_tensors, tensors_in
+from gpufit.workload import Workload
+
+
+class Observer:
+    """Is told what tensors are for. This one does not care."""
+
+    def label(self, tensors: Iterable[torch.Tensor], category: Category) -> None:
+        """These tensors exist already."""
+
+    def labelling(self, category: Category) -> AbstractContextManager[None]:
+        """These are about to be made."""
+        return nullcontext()
+
+
+class Training:
+    def __init__(self, workload: Workload, run: Run, device: str, observer: Observer) -> None:
+        self._workload, self._run, self._device, self._observer = workload, run, device, observer
+        self._parameters = [p for p in workload.model.parameters() if p.requires_grad]
+        self._optimizer = (
+            workload.optimizer(self._parameters)
+            if workload.optimizer
+            else make_optimizer(run.optimizer, workload.model)
+        )
+        self._outputs: Any = None
+
+    def step(self) -> None:
+        """One optimizer step, over all its micro-batches."""
+        run, loop = self._run, self._run.loop
+        self._workload.model.train()
+        if loop.zero_grad == "before-forward":
+            self._optimizer.zero_grad()
+        batches: Iterable[Any] = (self._batch() for _ in range(run.accumulation))
+        for index, batch in enumerate(list(batches) if loop.prefetches else batches):
+            self._outputs = self._forward(batch)
+            loss = _loss_in(self._outputs) / run.accumulation
+            if loop.outputs_until == "backward":
+                self._outputs = None
+            if loop.zero_grad == "before-backward" and index == 0:
+                self._optimizer.zero_grad()
+            loss.backward()
+            self._observer.label(tensors_in([p.grad for p in self._parameters]), "gradients")
+        with self._observer.labelling("optimizer"):
+            if loop.clips:
+                torch.nn.utils.clip_grad_norm_(self._parameters, 1.0)
+            self._optimizer.step()
+        if loop.zero_grad == "after-step":
+            self._optimizer.zero_grad()
+        if loop.outputs_until == "step-end":
+            self._outputs = None
+
+    def evaluate(self) -> None:
+        self._workload.model.eval()
+        with torch.no_grad():
+            self._forward(self._batch())
+
+    def _batch(self) -> Any:
+        batch = self._workload.batch(self._run.micro_batch)
+        with self._observer.labelling("inputs"):
+            return map_tensors(lambda tensor: tensor.to(self._device), batch)
+
+    def _forward(self, batch: Any) -> Any:
+        if self._run.autocast is None:
+            return self._workload.loss(self._workload.model, batch)
+        with torch.autocast(self._device, dtype=DTYPES[self._run.autocast]):
+            outputs = self._workload.loss(self._workload.model, batch)
+        return map_tensors(_upcast, outputs) if self._run.loop.upcasts_outputs else outputs
+
+
+def _upcast(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.float() if tensor.is_floating_point() else tensor
+
+
+def _loss_in(outputs: Any) -> torch.Tensor:
+    if isinstance(outputs, Mapping):
+        outputs = outputs["loss"]
+    loss: torch.Tensor = outputs[0] if isinstance(outputs, (tuple, list)) else outputs
+    return loss.mean() if loss.dim() else loss

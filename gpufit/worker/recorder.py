@@ -1,0 +1,116 @@
+"""Record the birth and death of every storage on the meta device."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+from torch.nn import Parameter
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from gpufit.memory.trace import Category, Kernels, Trace
+from gpufit.worker import scratch
+from gpufit.worker.loop import Observer
+from gpufit.worker.shapes import run_on_meta
+from gpufit.worker.tensors import storage_id, tensors_in
+from gpufit.worker.values import Values
+
+
+class Recorder(TorchDispatchMode, Observer):
+    """Sees each operation below autograd, and follows its outputs through weak references."""
+
+    def __init__(self, kernels: Kernels, model: torch.nn.Module) -> None:
+        super().__init__()
+        self._kernels = kernels
+        self._values = Values()
+        self._sizes: list[int] = []
+        self._categories: list[Category] = []
+        self._events: list[int] = []
+        self._alive: dict[int, tuple[int, weakref.ref[Any]]] = {}
+        self._category: Category = "activations"
+        self._has_workspace: set[bool] = set()
+        linears = [module for module in model.modules() if isinstance(module, torch.nn.Linear)]
+        self._classes = _classes(linears)
+        self._weight_shapes = {tuple(sorted(weight.shape)) for weight in model.parameters()}
+        for module in model.modules():  # in the order of `model.to("cuda")`
+            for weight in (*module.parameters(recurse=False), *module.buffers(recurse=False)):
+                self._follow(weight, "weights")
+
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        result = self._values.run(func, args, kwargs or {}, run_on_meta)
+        if func.is_view:
+            return result
+        outputs = [tensor for tensor in tensors_in(result) if tensor.is_meta]
+        copies_weight = func is torch.ops.aten._to_copy.default and isinstance(args[0], Parameter)
+        for tensor in outputs:
+            self._follow(tensor, "weights" if copies_weight else self._classify(tensor))
+        if outputs and func in scratch.USES_CUBLAS:
+            self._allocate_workspace()
+        if outputs and func in scratch.TEMPORARIES:
+            category = self._classify(outputs[0])
+            sizes = scratch.TEMPORARIES[func](*args)
+            blocks = [self._allocate(size, category) for size in sizes if size]
+            self._events.extend(~block for block in reversed(blocks))
+        return result
+
+    def label(self, tensors: Iterable[torch.Tensor], category: Category) -> None:
+        for tensor in tensors:
+            if entry := self._alive.get(storage_id(tensor)):
+                self._categories[entry[0]] = category
+
+    @contextmanager
+    def labelling(self, category: Category) -> Iterator[None]:
+        previous, self._category = self._category, category
+        try:
+            yield
+        finally:
+            self._category = previous
+
+    def trace(self, input_bytes: int) -> Trace:
+        return Trace(self._sizes.copy(), self._categories.copy(), self._events.copy(), input_bytes)
+
+    def _classify(self, tensor: torch.Tensor) -> Category:
+        """What a tensor is for, as far as its shape tells. It only affects the breakdown."""
+        if self._category != "activations" or tensor.dim() < 2:
+            return self._category
+        if tensor.shape[-1] == self._classes:
+            is_gradient = tuple(sorted(tensor.shape)) in self._weight_shapes
+            return "gradients" if is_gradient else "logits"
+        return "activations"
+
+    def _follow(self, tensor: torch.Tensor, category: Category) -> None:
+        storage = tensor.untyped_storage()
+        key = storage._cdata
+        if key not in self._alive and storage.nbytes():
+            block = self._allocate(storage.nbytes(), category)
+            self._alive[key] = block, weakref.ref(storage, partial(self._free, key))
+
+    def _allocate(self, size: int, category: Category) -> int:
+        self._events.append(len(self._sizes))
+        self._sizes.append(size)
+        self._categories.append(category)
+        return len(self._sizes) - 1
+
+    def _free(self, key: int, _: object) -> None:
+        self._events.append(~self._alive.pop(key)[0])
+        self._values.forget(key)
+
+    def _allocate_workspace(self) -> None:
+        """cuBLAS keeps one workspace a thread, and on a GPU backward has a thread of its own."""
+        in_backward = torch._C._current_graph_task_id() >= 0
+        if in_backward not in self._has_workspace:
+            self._has_workspace.add(in_backward)
+            self._allocate(self._kernels.cublas_workspace_bytes, "workspace")
+
+
+def _classes(linears: list[torch.nn.Linear]) -> int | None:
+    """The width of the logits: that of the last linear layer, if no other layer takes it in."""
+    if linears and all(layer.in_features != linears[-1].out_features for layer in linears):
+        return linears[-1].out_features
+    return None

@@ -1,0 +1,74 @@
+"""Memory that CUDA kernels use internally, which their meta versions never ask for.
+
+Each entry follows the kernel's source under aten/src/ATen/native in torch.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from gpufit.worker.tensors import size_bytes
+
+aten = torch.ops.aten
+
+USES_CUBLAS = {aten.mm.default, aten.addmm.default, aten.bmm.default, aten.baddbmm.default}
+
+
+def _round_up(size: int, step: int) -> int:
+    return -(-size // step) * step
+
+
+def _contiguous_copies(*tensors: torch.Tensor) -> list[int]:
+    return [size_bytes(tensor) for tensor in tensors if not tensor.is_contiguous()]
+
+
+def _softmax_backward(gradient: torch.Tensor, *_: Any) -> list[int]:
+    """cuda/SoftMax.cu multiplies the gradient by the output first."""
+    return [size_bytes(gradient)]
+
+
+def _safe_softmax(scores: torch.Tensor, *_: Any) -> list[int]:
+    """transformers/attention.cpp takes a softmax, then masks the rows that were all -inf."""
+    return [size_bytes(scores), scores.numel()]
+
+
+def _layer_norm(hidden: torch.Tensor, *_: Any) -> list[int]:
+    return _contiguous_copies(hidden)
+
+
+def _layer_norm_backward(gradient: torch.Tensor, hidden: torch.Tensor, *_: Any) -> list[int]:
+    return _contiguous_copies(gradient, hidden)
+
+
+def _query_accumulator(query: torch.Tensor) -> list[int]:
+    """Both fused kernels sum the query's gradient in fp32 tiles, beside one number a row."""
+    batch, heads, length, width = query.shape
+    rows = batch * heads * _round_up(length, 128)
+    return [4 * rows, 4 * rows * _round_up(width, 32)]
+
+
+def _flash_backward(
+    gradient: torch.Tensor, query: torch.Tensor, key: torch.Tensor, *_: Any
+) -> list[int]:
+    """flash_api.cpp also computes grouped keys' and values' gradients for every query head."""
+    groups = query.shape[1] // key.shape[1]
+    expanded = [size_bytes(key) * groups] * 2 if groups > 1 else []
+    return _query_accumulator(query) + expanded
+
+
+def _efficient_backward(gradient: torch.Tensor, query: torch.Tensor, *_: Any) -> list[int]:
+    return _query_accumulator(query)
+
+
+# From an operation's arguments to the sizes that live only while it runs.
+TEMPORARIES: dict[Any, Callable[..., list[int]]] = {
+    aten._softmax_backward_data.default: _softmax_backward,
+    aten._safe_softmax.default: _safe_softmax,
+    aten.native_layer_norm.default: _layer_norm,
+    aten.native_layer_norm_backward.default: _layer_norm_backward,
+    aten._scaled_dot_product_flash_attention_backward.default: _flash_backward,
+    aten._scaled_dot_product_efficient_attention_backward.default: _efficient_backward,
+}

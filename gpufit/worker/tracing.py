@@ -1,0 +1,45 @@
+"""Take one trace: build the workload on the meta device and run it under the recorder."""
+
+from __future__ import annotations
+
+import torch
+
+from gpufit.memory.trace import Request, Trace
+from gpufit.run import GenericTransformer, Run
+from gpufit.worker import cuda
+from gpufit.worker.generic import generic_workload
+from gpufit.worker.loop import Training
+from gpufit.worker.recorder import Recorder
+from gpufit.worker.tensors import size_bytes, tensors_in
+from gpufit.workload import Workload
+
+# The first step creates the optimizer's state, so the second is the first typical one.
+STEPS = 2
+
+
+def trace(request: Request) -> Trace:
+    run = request.run
+    cuda.imitate(request.kernels)
+    torch.manual_seed(0)  # layer drop draws real numbers
+    with torch.device("meta"):
+        workload = build_workload(run)
+    recorder = Recorder(request.kernels, workload.model)
+    with recorder:
+        training = Training(workload, run, "meta", recorder)
+        if request.stage == "eval":
+            training.evaluate()
+        else:
+            for _ in range(STEPS):
+                training.step()
+    taken = recorder.trace(sum(map(size_bytes, tensors_in(workload.batch(run.micro_batch)))))
+    # What outlasts an evaluation, the weights above all, is there from the training before it.
+    return taken.without(taken.survivors()) if request.stage == "eval" else taken
+
+
+def build_workload(run: Run) -> Workload:
+    if isinstance(run.model, GenericTransformer):
+        return generic_workload(run.model, run)
+    # Importing Transformers takes seconds, and it is optional.
+    from gpufit.worker.hf import transformers_workload
+
+    return transformers_workload(run.model, run)

@@ -1,0 +1,133 @@
+"""Keep the values of masks and ids, which meta tensors lack and models branch on.
+
+A small storage that derives from the batch or from constants gets a real twin on the CPU.
+Nothing that derives from a weight has one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from gpufit.errors import EstimateError
+from gpufit.worker.tensors import map_tensors, storage_id, tensors_in
+
+aten = torch.ops.aten
+
+# Enough for the ids of any batch, and little beside the time and memory of a trace.
+MOST_INTEGERS = 1 << 22
+MOST_FLOATS = 1 << 12
+
+_READS_VALUES = {
+    aten._local_scalar_dense.default,
+    aten.equal.default,
+    aten.nonzero.default,
+    aten.masked_select.default,
+    aten.bincount.default,
+    aten._unique2.default,
+    aten.unique_consecutive.default,
+    aten.repeat_interleave.Tensor,
+}
+
+Runner = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
+
+
+class Values:
+    def __init__(self) -> None:
+        self._twins: dict[int, torch.UntypedStorage] = {}
+
+    def forget(self, storage: int) -> None:
+        self._twins.pop(storage, None)
+
+    def run(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any], on_meta: Runner) -> Any:
+        if func.is_view:  # it shares its base's twin
+            return func(*args, **kwargs)
+        inputs = [tensor for tensor in tensors_in((args, kwargs)) if tensor.is_meta]
+        known = all(storage_id(tensor) in self._twins for tensor in inputs)
+        if inputs and _needs_values(func, args, kwargs):
+            if known:
+                return self._to_meta(self._run_twins(func, args, kwargs), kwargs)
+            raise EstimateError(
+                f"the model's code depends on values that exist only in a real run ({func})"
+            )
+
+        result = on_meta(func, args, kwargs)
+        outputs = [tensor for tensor in tensors_in(result) if tensor.is_meta]
+        if known and outputs and all(map(_is_small, outputs)):
+            try:
+                twins = self._run_twins(func, args, kwargs)
+            except (RuntimeError, IndexError):  # no CPU kernel, or an index read from empty()
+                pass
+            else:
+                for tensor, twin in zip(tensors_in(result), tensors_in(twins), strict=True):
+                    self._adopt(tensor, twin)
+                return result
+        if func._schema.is_mutable:
+            for tensor in outputs:
+                self.forget(storage_id(tensor))
+        return result
+
+    def _run_twins(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if "device" in kwargs:
+            kwargs = {**kwargs, "device": torch.device("cpu")}
+        return func(*map_tensors(self._twin, args), **map_tensors(self._twin, kwargs))
+
+    def _twin(self, tensor: torch.Tensor) -> torch.Tensor:
+        if not tensor.is_meta:
+            return tensor
+        return torch.empty(0, dtype=tensor.dtype, device="cpu").set_(
+            self._twins[storage_id(tensor)], tensor.storage_offset(), tensor.shape, tensor.stride()
+        )
+
+    def _adopt(self, tensor: torch.Tensor, twin: torch.Tensor) -> None:
+        key = storage_id(tensor)
+        if tensor.is_meta and tensor.numel() and key not in self._twins:
+            self._twins[key] = torch.UntypedStorage(tensor.untyped_storage().nbytes(), device="cpu")
+            self._twin(tensor).copy_(twin)
+
+    def _to_meta(self, real: Any, kwargs: dict[str, Any]) -> Any:
+        def move(twin: torch.Tensor) -> torch.Tensor:
+            tensor = torch.empty_like(twin, device="meta")
+            self._adopt(tensor, twin)
+            return tensor
+
+        return real if _leaves_the_gpu(kwargs) else map_tensors(move, real)
+
+
+def _is_small(tensor: torch.Tensor) -> bool:
+    most = MOST_FLOATS if tensor.is_floating_point() else MOST_INTEGERS
+    return tensor.untyped_storage().nbytes() <= most * tensor.element_size()
+
+
+def _leaves_the_gpu(kwargs: dict[str, Any]) -> bool:
+    return kwargs.get("device") == torch.device("cpu")
+
+
+def _needs_values(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    if func is aten._to_copy.default:
+        return _leaves_the_gpu(kwargs)
+    return func in _READS_VALUES and "output_size" not in kwargs
+
+
+def keep_literals() -> None:
+    """torch drops the numbers of a list that becomes a meta tensor: take them by way of the CPU."""
+    make, index = torch.tensor, torch.Tensor.__getitem__
+
+    def make_by_cpu(data: Any, **options: Any) -> torch.Tensor:
+        if "meta" not in str(options.get("device")) or options.get("requires_grad"):
+            return make(data, **options)
+        return make(data, **options | {"device": "cpu"}).to("meta")
+
+    def index_by_cpu(self: torch.Tensor, where: Any) -> torch.Tensor:
+        if type(where) is tuple:
+            return index(self, tuple(map(literal, where)))
+        return index(self, literal(where))
+
+    def literal(part: Any) -> Any:
+        is_literal = type(part) is list and part and all(type(item) is int for item in part)
+        return make(part, device="cpu") if is_literal else part
+
+    torch.tensor = make_by_cpu  # type: ignore[assignment]
+    torch.Tensor.__getitem__ = index_by_cpu  # type: ignore[method-assign, assignment]
