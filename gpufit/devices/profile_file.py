@@ -1,0 +1,99 @@
+"""A user's own profile, in a YAML or JSON file."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from gpufit.devices.data import data_folder, parse_yaml
+from gpufit.devices.profiles import Profile, build_profile
+from gpufit.errors import GpufitError
+
+_VERSION = 1
+_FIELDS = (
+    'A profile needs total_mib and capability (such as "8.6"). '
+    "It may have version, name, label, usable_mib, context_mib and rules."
+)
+
+
+@dataclass(frozen=True)
+class ProfileFile:
+    profile: Profile
+    context_mib: int | None
+    rules: dict[str, Any]  # only those that the file overrides
+
+
+def is_profile_file(gpu: str | Path) -> bool:
+    path = Path(gpu)
+    if path.suffix.lower() in (".yaml", ".yml", ".json") or path.name != str(gpu):
+        return True
+    return isinstance(gpu, Path) and path.is_file()
+
+
+def read_profile_file(path: Path) -> ProfileFile:
+    entry = _load(path)
+    _validate(entry, path)
+    profile = build_profile(entry.get("name", path.stem), entry)
+    if profile.usable_mib > profile.total_mib:
+        raise GpufitError("usable_mib is more than total_mib", "Correct one of them.", file=path)
+    if profile.usable_mib <= 0:
+        raise GpufitError(
+            "total_mib leaves nothing once a desktop's share is taken off",
+            "Give usable_mib as well.",
+            file=path,
+        )
+    return ProfileFile(profile, entry.get("context_mib"), entry.get("rules", {}))
+
+
+def _load(path: Path) -> Any:
+    from ruamel.yaml.error import YAMLError
+
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        data = json.loads(text) if path.suffix.lower() == ".json" else parse_yaml(text)
+        # JSON Schema judges JSON values only, and lets 6144.0 pass for an integer.
+        return json.loads(json.dumps(data, allow_nan=False, default=str), parse_float=_number)
+    except OSError as error:
+        raise GpufitError(
+            f"cannot read this profile: {error.strerror}",
+            "Check the path, or give --gpu a name from `gpufit gpus --profiles`.",
+            file=path,
+        ) from error
+    except (YAMLError, ValueError, TypeError, RecursionError) as error:
+        mark = getattr(error, "problem_mark", None)
+        raise GpufitError(
+            f"cannot parse this profile: {getattr(error, 'problem', None) or error}",
+            _FIELDS,
+            file=path,
+            line=mark.line + 1 if mark else getattr(error, "lineno", None),
+        ) from error
+
+
+def _number(text: str) -> float:
+    value = float(text)
+    return int(value) if value.is_integer() else value
+
+
+def _validate(entry: Any, path: Path) -> None:
+    from jsonschema import Draft202012Validator
+
+    if not isinstance(entry, dict):
+        raise GpufitError("this profile is not a mapping of fields", _FIELDS, file=path)
+    version = entry.get("version")
+    if isinstance(version, int) and version > _VERSION:
+        raise GpufitError(
+            f"this profile has format version {version}; this gpufit reads version {_VERSION}",
+            "Upgrade gpufit.",
+            file=path,
+        )
+    schema = json.loads((data_folder() / "schema.json").read_text(encoding="utf-8"))
+    problems = []
+    for error in Draft202012Validator(schema).iter_errors(entry):
+        field = ".".join(map(str, error.path))
+        expected = error.schema.get("description") if isinstance(error.schema, dict) else None
+        problem = f"expected {expected}" if field and expected else error.message
+        problems.append(f"{field}: {problem}" if field else problem)
+    if problems:
+        raise GpufitError("; ".join(problems), _FIELDS, file=path)

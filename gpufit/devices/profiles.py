@@ -1,0 +1,61 @@
+"""The GPUs that gpufit can plan for without seeing them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from gpufit.devices.data import assumed_capability, context_mib_for, shipped
+from gpufit.units import MIB
+
+
+@dataclass(frozen=True)
+class Profile:
+    """A model of GPU. `usable_mib` is what an ordinary machine has free on it at start-up."""
+
+    name: str
+    label: str
+    total_mib: int
+    usable_mib: int
+    capability: str
+
+
+def known_profiles() -> list[Profile]:
+    """The GPUs that `--gpu` knows by name."""
+    return [build_profile(name, entry) for name, entry in shipped("gpus").items()]
+
+
+def smallest_profile(
+    required_bytes: int, min_capability: tuple[int, int] = (0, 0)
+) -> Profile | None:
+    """The smallest known GPU with room for `required_bytes` beside its own CUDA context."""
+    enough = [
+        profile
+        for profile in known_profiles()
+        if required_bytes <= (profile.usable_mib - context_mib_for(profile.total_mib)) * MIB
+        and parse_capability(profile.capability) >= min_capability
+    ]
+    return min(enough, key=lambda p: (p.usable_mib, -float(p.capability)), default=None)
+
+
+def cpu_profile() -> Profile:
+    """Stands in for a GPU on a machine that has none."""
+    size_mib = shipped("defaults")["cpu_mib"]
+    return Profile("cpu", "the cpu profile", size_mib, size_mib, assumed_capability())
+
+
+def build_profile(name: str, entry: Mapping[str, Any]) -> Profile:
+    total_mib = entry["total_mib"]
+    return Profile(
+        name=name,
+        label=entry.get("label", name),
+        total_mib=total_mib,
+        usable_mib=entry.get("usable_mib", total_mib - shipped("defaults")["desktop_reserve_mib"]),
+        capability=f"{float(entry['capability']):.1f}",
+    )
+
+
+def parse_capability(text: str) -> tuple[int, int]:
+    major, minor = text.split(".")
+    return int(major), int(minor)

@@ -1,0 +1,185 @@
+"""Turn the user's options and this machine's GPUs into one Target."""
+
+from __future__ import annotations
+
+import sys
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from gpufit.devices.data import assumed_capability, context_mib_for, rules_for
+from gpufit.devices.live import capability_of, pick_card
+from gpufit.devices.names import find_profile, profile_of, short_name, slugify
+from gpufit.devices.nvml import Card
+from gpufit.devices.profile_file import is_profile_file, read_profile_file
+from gpufit.devices.profiles import Profile, cpu_profile, parse_capability
+from gpufit.devices.sizes import parse_vram_mib
+from gpufit.devices.target import Target
+from gpufit.errors import EstimateError, GpufitError
+from gpufit.units import MIB
+
+_PROCESSES_NAMED = 4
+
+
+@dataclass(frozen=True)
+class _Basis:
+    """The GPU that is planned for, wherever its description came from."""
+
+    profile: Profile
+    assumptions: list[str] = field(default_factory=list)
+    may_cut: bool = True
+    context_mib: int | None = None
+    rules: dict[str, Any] = field(default_factory=dict)
+
+
+def resolve_target(
+    *,
+    target_vram: int | str | None = None,
+    gpu: str | Path | None = None,
+    device: int | None = None,
+    memory_fraction: float | None = None,
+) -> Target:
+    """The budget is `target_vram`, else `memory_fraction` of the total, else what is free."""
+    _check_options(gpu, device, memory_fraction)
+    target_mib = None if target_vram is None else parse_vram_mib(target_vram)
+    named = None if gpu is None else _named(gpu)
+    try:
+        card, warnings = pick_card(device)
+    except EstimateError as error:
+        if named is None and target_mib is None:
+            raise
+        card, warnings = None, [error.message]
+
+    if named:
+        basis = named
+        warnings = []  # this machine's troubles say nothing about the GPU that was named
+    elif target_mib:
+        basis = _sized(target_mib, card)
+    elif card:
+        basis = _live(card, may_cut=memory_fraction is not None or not _is_busy(card))
+    else:
+        basis = _cpu()
+        warnings.append(
+            f"no NVIDIA GPU was found, so the {basis.profile.total_mib:,} MiB cpu profile is used; "
+            "name the GPU that you will train on with --gpu, or its size with --target-vram"
+        )
+
+    profile = basis.profile
+    budget_mib = profile.usable_mib
+    if target_mib:
+        budget_mib = target_mib
+        warnings += _about_target(target_mib, profile, memory_fraction)
+    elif memory_fraction is not None:
+        budget_mib = int(profile.total_mib * memory_fraction)
+    if card and budget_mib > card.free_mib:
+        warnings.append(
+            f"the budget of {budget_mib:,} MiB is more than the {card.free_mib:,} MiB free on "
+            f"this machine's {short_name(card.name)}"
+        )
+    if card and not named and _is_busy(card):
+        warnings.append(_about_processes(card, basis.may_cut))
+    return _target(basis, budget_mib, warnings)
+
+
+def _check_options(gpu: str | Path | None, device: int | None, fraction: float | None) -> None:
+    if gpu is not None and device is not None:
+        raise GpufitError(
+            "--gpu and --device both choose the GPU",
+            "Use --device for a GPU in this machine, or --gpu for a profile.",
+        )
+    if fraction is not None and not 0 < fraction <= 1:
+        raise GpufitError(
+            f"--memory-fraction is {fraction:g}; expected more than 0 and at most 1",
+            "For 90% of the GPU's memory, give 0.9.",
+        )
+
+
+def _named(gpu: str | Path) -> _Basis:
+    if is_profile_file(gpu):
+        file = read_profile_file(Path(gpu))
+        return _Basis(file.profile, context_mib=file.context_mib, rules=file.rules)
+    if slugify(str(gpu)) == "cpu":
+        return _cpu()
+    profile, others = find_profile(str(gpu))
+    if not others:
+        return _Basis(profile)
+    names = ", ".join(other.name for other in others)
+    return _Basis(profile, [f'"{gpu}" means the {profile.total_mib:,} MiB card, not {names}'])
+
+
+def _sized(target_mib: int, card: Card | None) -> _Basis:
+    if card:
+        capability, assumptions = capability_of(card)
+        assumptions = assumptions or [
+            f"compute capability {capability}, as on this machine's {short_name(card.name)}"
+        ]
+    else:
+        capability = assumed_capability()
+        assumptions = [f"compute capability {capability} (RTX 30 series); --gpu names another GPU"]
+    total_mib = max(target_mib, card.total_mib if card else 0)
+    label = f"a {target_mib:,} MiB target"
+    return _Basis(Profile(f"{target_mib}mb", label, total_mib, target_mib, capability), assumptions)
+
+
+def _live(card: Card, *, may_cut: bool) -> _Basis:
+    known = profile_of(card.name, card.total_mib)
+    name, label = (known.name, known.label) if known else (short_name(card.name),) * 2
+    capability, assumptions = capability_of(card)
+    profile = Profile(name, label, card.total_mib, card.free_mib, capability)
+    return _Basis(profile, assumptions, may_cut)
+
+
+def _cpu() -> _Basis:
+    profile = cpu_profile()
+    assumption = f"the cpu profile stands for a GPU of compute capability {profile.capability}"
+    return _Basis(profile, [assumption], may_cut=False)
+
+
+def _is_busy(card: Card) -> bool:
+    return card.used_mib * 4 > card.total_mib
+
+
+def _about_target(target_mib: int, profile: Profile, fraction: float | None) -> list[str]:
+    warnings = []
+    if fraction is not None:
+        warnings.append("--memory-fraction is ignored, since --target-vram sets the budget")
+    if target_mib > profile.usable_mib:
+        warnings.append(
+            f"the target of {target_mib:,} MiB is more than the {profile.usable_mib:,} MiB "
+            f"usually free on {profile.label}"
+        )
+    return warnings
+
+
+def _about_processes(card: Card, may_cut: bool) -> str:
+    names = ", ".join(card.processes[:_PROCESSES_NAMED]) or "the driver does not name them"
+    if len(card.processes) > _PROCESSES_NAMED:
+        names += f" and {len(card.processes) - _PROCESSES_NAMED} more"
+    held = f"other processes hold {card.used_mib:,} MiB of GPU {card.index}: {names}"
+    if may_cut:
+        return held
+    return (
+        f"{held}. Sequence length and layers are not cut on their account; "
+        "close them, or set the budget with --target-vram"
+    )
+
+
+def _target(basis: _Basis, budget_mib: int, warnings: list[str]) -> Target:
+    profile = basis.profile
+    capability = parse_capability(profile.capability)
+    context_mib = basis.context_mib
+    if context_mib is None:
+        context_mib = context_mib_for(profile.total_mib)
+    return Target(
+        label=profile.label,
+        slug=slugify(profile.name),
+        budget_bytes=budget_mib * MIB,
+        context_bytes=context_mib * MIB,
+        capability=capability,
+        # PyTorch's Windows wheels are built without the flash kernel.
+        flash=capability >= (8, 0) and sys.platform != "win32",
+        may_cut=basis.may_cut,
+        rules=replace(rules_for(budget_mib), **basis.rules),
+        assumptions=tuple(basis.assumptions),
+        warnings=tuple(warnings),
+    )

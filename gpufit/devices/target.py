@@ -1,0 +1,35 @@
+"""All that the rest of gpufit knows about the GPU."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Rules:
+    """What to change when the model is unknown, and how far the traced planner may cut."""
+
+    batch_factor: float | None  # None leaves the batch alone
+    min_batch: int
+    checkpointing: bool
+    mixed_precision: bool
+    max_seq_len: int | None
+    max_layers: int | None
+    seq_len_floor: int
+    layers_floor: int
+
+
+@dataclass(frozen=True)
+class Target:
+    """A memory budget on a kind of GPU."""
+
+    label: str
+    slug: str  # for file names: only a-z, 0-9 and _
+    budget_bytes: int
+    context_bytes: int  # the CUDA context, which comes out of the budget
+    capability: tuple[int, int]
+    flash: bool  # PyTorch's flash attention kernel can be counted on
+    may_cut: bool  # the budget is firm enough to justify a shorter sequence or fewer layers
+    rules: Rules
+    assumptions: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
