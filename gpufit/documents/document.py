@@ -1,0 +1,129 @@
+"""A config file: its bytes, its data, and edits that are proved by reading them back."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from gpufit.documents import formats
+from gpufit.documents.editor import Editor
+from gpufit.documents.encoding import Encoding, decode
+from gpufit.documents.spelling import QUOTES, like_quoted
+from gpufit.documents.text import line_number
+from gpufit.documents.values import KeyPath, differences, dotted, with_changes
+from gpufit.errors import GpufitError
+
+MAX_SIZE_MIB = 4
+_MAX_SIZE_BYTES = MAX_SIZE_MIB * 2**20
+# Beyond one splice a change: those that keep the old value at each alias of a changed anchor.
+_MAX_EXTRA_SPLICES = 200
+
+
+@dataclass(frozen=True)
+class Document:
+    path: Path
+    raw: bytes = field(repr=False)
+    _encoding: Encoding = field(repr=False, compare=False)
+    _parser: formats.Parser = field(repr=False, compare=False)
+    _editor: Editor = field(repr=False, compare=False)
+
+    @property
+    def text(self) -> str:
+        """The decoded file, without a BOM."""
+        return self._editor.text
+
+    @property
+    def data(self) -> dict[str, Any]:
+        """Plain values, with aliases and merge keys resolved. Not to be mutated."""
+        data: dict[str, Any] = self._editor.root.value
+        return data
+
+    def line(self, key: KeyPath) -> int | None:
+        """The line, from 1, on which the key is written."""
+        entry = self._editor.root.find(key)
+        return line_number(self.text, entry.start) if entry else None
+
+    def edit(self, changes: Mapping[KeyPath, object]) -> Document:
+        """The document with these values set, added or removed, and nothing else changed.
+
+        Each round splices in the first value that is not yet as wanted and parses the text
+        again, so the result is only returned once it has been read back as exactly right.
+        """
+        with _blaming(self.path):
+            formed = {key: self._in_old_form(key, value) for key, value in changes.items()}
+            wanted = with_changes(self.data, formed)
+            editor = self._editor
+            for _ in range(len(list(differences(self.data, wanted))) + _MAX_EXTRA_SPLICES):
+                step = next(differences(editor.root.value, wanted), None)
+                if step is None:
+                    return replace(self, raw=self._encoding.encode(editor.text), _editor=editor)
+                editor = self._change(editor, *step)
+            raise self._refusal(next(iter(changes)))
+
+    def _in_old_form(self, key: KeyPath, value: object) -> object:
+        entry = self._editor.root.find(key)
+        if entry is None or not isinstance(entry.node.value, str):
+            return value
+        is_quoted = self._editor.source(entry.node).startswith(QUOTES)
+        return like_quoted(entry.node.value, value) if is_quoted else value
+
+    def _change(self, editor: Editor, key: KeyPath, value: object) -> Editor:
+        text = editor.change(key, value)
+        try:
+            changed = self._parser(text)
+        except GpufitError:
+            raise self._refusal(key) from None
+        if text == editor.text or not isinstance(changed.root.value, dict):
+            raise self._refusal(key)
+        return changed
+
+    def _refusal(self, key: KeyPath) -> GpufitError:
+        return GpufitError(
+            f"cannot change {dotted(key)} without disturbing the rest of the file",
+            "Make this change by hand.",
+            line=self.line(key),
+        )
+
+
+def read_document(path: Path) -> Document:
+    with _blaming(path):
+        return parse_document(_read_bytes(path), path)
+
+
+def parse_document(raw: bytes, path: Path) -> Document:
+    """Parse a file's bytes. `path` names it in errors, and its extension suggests the format."""
+    with _blaming(path):
+        if len(raw) > _MAX_SIZE_BYTES:
+            raise GpufitError(
+                f"the file is larger than {MAX_SIZE_MIB} MiB, too large for a config",
+                "Give the training config, not the weights or the data.",
+            )
+        text, encoding = decode(raw)
+        editor, parser = formats.parse(text, path.suffix.lower())
+        return Document(path, raw, encoding, parser, editor)
+
+
+def _read_bytes(path: Path) -> bytes:
+    try:
+        if path.is_dir():
+            raise GpufitError("this is a folder, not a file", "Name the config file inside it.")
+        with path.open("rb") as file:
+            return file.read(_MAX_SIZE_BYTES + 1)
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        raise GpufitError("the file does not exist", "Check the path and its spelling.") from None
+    except OSError as error:
+        cause = (error.strerror or str(error)).lower()
+        hint = "Check the path and the file's permissions."
+        raise GpufitError(f"the file cannot be read: {cause}", hint) from None
+
+
+@contextmanager
+def _blaming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except GpufitError as error:
+        error.file = path
+        raise

@@ -1,0 +1,87 @@
+"""Values with their positions in the text: what every reader builds and every editor uses."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from gpufit.documents.text import line_number
+from gpufit.documents.values import KeyPath
+from gpufit.errors import GpufitError
+
+MAX_DEPTH = 100
+
+
+@dataclass(eq=False, repr=False)
+class Node:
+    """A value, and the span of its own text (in YAML: after any anchor and tag)."""
+
+    start: int
+    end: int
+    value: Any
+    bracketed: bool = False
+    entries: list[Entry] = field(default_factory=list)
+    """The items as written, with duplicate keys and YAML's `<<`."""
+    children: dict[str | int, Entry] = field(default_factory=dict)
+    """The items in effect: the last of duplicates, and those that `<<` brings in."""
+    tag: tuple[int, int] | None = None
+    """The span of a YAML tag and the blanks after it."""
+    target: Node | None = None
+    """What a YAML alias stands for."""
+
+    def add(self, entry: Entry) -> None:
+        self.entries.append(entry)
+        self.children[entry.key] = entry
+
+    def find(self, key: KeyPath) -> Entry | None:
+        entry, node = None, self
+        for part in key:
+            entry = node.children.get(part)
+            if entry is None:
+                return None
+            node = entry.node
+        return entry
+
+    def walk(self) -> Iterator[Node]:
+        """This node and all that are written inside it."""
+        yield self
+        for entry in self.entries:
+            yield from entry.node.walk()
+
+
+@dataclass(eq=False, repr=False)
+class Entry:
+    """One item of a mapping or list. `start` to `key_end` spans its key or its dash, if any."""
+
+    key: str | int
+    start: int
+    key_end: int
+    node: Node
+
+
+def syntax_error(language: str, cause: str, line: int | None) -> GpufitError:
+    return GpufitError(
+        f"the file is not valid {language}: {cause}",
+        "Correct this line, or the one before it, and try again.",
+        line=line,
+    )
+
+
+def check_depth(depth: int, text: str, at: int) -> None:
+    if depth > MAX_DEPTH:
+        raise too_deep(line_number(text, at))
+
+
+def too_deep(line: int | None) -> GpufitError:
+    return GpufitError(
+        f"values are nested more than {MAX_DEPTH} levels deep",
+        "Check that this is the training config.",
+        line=line,
+    )
+
+
+def no_settings() -> GpufitError:
+    return GpufitError(
+        "the file is empty or holds only comments", "Give the file that has the training settings."
+    )
