@@ -147,14 +147,11 @@ class Editor(ABC):
 
     @cached_property
     def indent_step(self) -> str:
-        """One level of indentation: that of the first key that is indented under another."""
-        for node in self.root.walk():
-            for entry in node.entries[:1] if node.bracketed else ():
-                outer = indentation(self.text, node.start)
-                inner = self._own_line_indent(node, entry)
-                if inner is not None:
-                    return inner.removeprefix(outer)
-        return "  "
+        """One level of indentation, as the file has it."""
+        if not self._spread_out:
+            return "  "
+        inner = indentation(self.text, self.root.entries[-1].start)
+        return inner.removeprefix(indentation(self.text, self.root.start))
 
     @cached_property
     def _spread_out(self) -> bool:

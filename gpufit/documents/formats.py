@@ -15,6 +15,7 @@ Parser = Callable[[str], Editor]
 
 _CONFLICT = re.compile(rf"{LINE_START}(<{{7}}|>{{7}})(?!\S)")
 _PYTHON = re.compile(rf"{LINE_START}(import \w|from [\w.]+ import |def \w+\(|class \w+[(:])")
+_PASTED_SPACE = re.compile(rf"(?:{LINE_START}|[:=]) *\xa0")
 _TOML_START = re.compile(r"""\[\[?[\w"'. -]+\]\]?[ \t]*[#\r\n]|[\w"'. \t-]+=""")
 
 
@@ -37,7 +38,26 @@ def parse(text: str, suffix: str) -> tuple[Editor, Parser]:
             return _require_mapping(parser(text)), parser
         except GpufitError as error:
             errors.append(error)
-    raise _python_file() if _PYTHON.search(text) else errors[0]
+    raise _plainer_cause(text, errors[0])
+
+
+def _plainer_cause(text: str, error: GpufitError) -> GpufitError:
+    """A parser's complaint, or the common mistake that is behind it."""
+    if _PYTHON.search(text):
+        return _python_file()
+    if text.lstrip().startswith("```"):
+        return GpufitError(
+            "the config is inside a Markdown code fence", "Remove the ``` lines.", line=error.line
+        )
+    if (space := _PASTED_SPACE.search(text)) and error.line:
+        line = line_number(text, space.start())
+        if error.line - line in (0, 1):
+            return GpufitError(
+                "the line has a no-break space, as text pasted from a web page often does",
+                "Type the spaces on this line again.",
+                line=line,
+            )
+    return error
 
 
 def _candidates(text: str, start: int, suffix: str) -> list[Parser]:

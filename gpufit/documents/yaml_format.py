@@ -63,7 +63,7 @@ class YamlEditor(Editor):
     def _copy(self, key: KeyPath, node: Node) -> str:
         """A shared value, written out on one line."""
         written = node.target or node
-        if written.tag:
+        if written.tag or isinstance(node.value, Tagged):
             raise self._shared(key, node)
         if isinstance(node.value, list):
             return f"[{', '.join(self._copy(key, item.node) for item in written.entries)}]"
@@ -78,7 +78,8 @@ class YamlEditor(Editor):
 
     def _shared(self, key: KeyPath, node: Node) -> GpufitError:
         return GpufitError(
-            f"{dotted(key)} is shared through a YAML anchor, so the change would reach other keys",
+            f"the values of {dotted(key[:-1]) or 'the file'} are shared through a YAML anchor, "
+            f"so {key[-1]} cannot change in just one place",
             "Write the shared values out in place of the alias or '<<', and try again.",
             line=line_number(self.text, node.start),
         )
@@ -172,7 +173,7 @@ class YamlEditor(Editor):
     def _key_quote(self, parent: Node) -> str | None:
         """The quote around the neighbouring keys, if they all have one."""
         entries = parent.entries if isinstance(parent.value, dict) else []
-        firsts = [self.text[entry.start] for entry in entries or self.root.entries]
+        firsts = [self.text[e.start : e.start + 1] for e in entries or self.root.entries]
         return firsts[-1] if firsts and set(firsts) <= set(QUOTES) else None
 
     @cached_property

@@ -98,7 +98,10 @@ class _Reader:
             node = self._scalar(event, start, after)
         else:
             node = self._collection(event, start, depth + 1)
-        node.tag = tag
+        if tag and node.start == node.end:
+            node.start = tag[0]  # a tag with nothing after it is itself the value
+        else:
+            node.tag = tag
         if event.anchor:
             self.anchors[event.anchor] = node
         return node
