@@ -1,0 +1,110 @@
+"""Write the optimized copy, and remember what it was made from."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from types import MappingProxyType
+
+from gpufit.errors import GpufitError
+from gpufit.storage.atomic import Write, write_all
+from gpufit.storage.files import AccessError, digest, explained, here, locate, mode_of, read, shown
+from gpufit.storage.ledger import open_ledger
+from gpufit.storage.record import CopyEntry, Record, load
+
+
+def save_copy(
+    original: Path,
+    original_bytes: bytes,
+    output: Path,
+    output_bytes: bytes,
+    *,
+    target: str,
+    force: bool = False,
+    companions: Mapping[Path, bytes] = MappingProxyType({}),
+) -> tuple[str, ...]:
+    """Write `output` and the `companions` that it points at. Returns warnings."""
+    cwd, original, output = here(), locate(original), locate(output)
+    files = {locate(path): content for path, content in companions.items()}
+    if output in files:
+        raise GpufitError(
+            "the copy and a file that goes with it would have the same name",
+            "Choose another --output.",
+            file=shown(output),
+        )
+    entry = CopyEntry(
+        config=original,
+        config_sha256=digest(original_bytes),
+        copy=output,
+        copy_sha256=digest(output_bytes),
+        target=target,
+        companions={path: digest(content) for path, content in files.items()},
+    )
+    files[output] = output_bytes
+    mode = mode_of(original)
+    for path in files:
+        _protect_original(path, original)
+
+    with open_ledger(output.parent, [original.parent, cwd]) as ledger:
+        if not force:
+            for path, content in files.items():
+                _protect_foreign(path, content, ledger.records)
+        for record in ledger.records:
+            _remember(entry, record, started_here=record.folder == cwd)
+        warnings = ledger.warnings()
+        # Records first: they keep the earlier hashes, so a kill leaves no file unaccounted for.
+        write_all([*ledger.writes(), *(Write(path, data, mode) for path, data in files.items())])
+    return warnings
+
+
+def was_optimized(path: Path, content: bytes, target: str) -> bool:
+    """Whether the record beside `path` knows `content` as gpufit's output for `target`."""
+    try:
+        entries = load(locate(path).parent).copies
+    except AccessError:
+        return False
+    sha256 = digest(content)
+    return any(entry.copy_sha256 == sha256 and entry.target == target for entry in entries)
+
+
+def _protect_original(path: Path, original: Path) -> None:
+    with explained("write", path):
+        if read(path) is not None and path.samefile(original):
+            raise GpufitError(
+                "this is the original config, which optimize never overwrites",
+                "Choose another --output; `gpufit apply` then replaces the original.",
+                file=shown(path),
+            )
+
+
+def _protect_foreign(path: Path, content: bytes, records: list[Record]) -> None:
+    existing = read(path)
+    if existing is None or existing == content:
+        return
+    written = {
+        sha256
+        for record in records
+        for entry in record.copies
+        for name, sha256 in [(entry.copy, entry.copy_sha256), *entry.companions.items()]
+        if name == path
+    }
+    if digest(existing) not in written:
+        raise GpufitError(
+            "this file was edited since gpufit wrote it"
+            if written
+            else "this file exists, and gpufit has no record of writing it",
+            "Move it away, or overwrite it with --force.",
+            file=shown(path),
+        )
+
+
+def _remember(entry: CopyEntry, record: Record, *, started_here: bool) -> None:
+    # Of the copies that lie wholly in other folders, only the latest is ever looked up here.
+    kept = [
+        old
+        for old in record.copies
+        if old != entry
+        and (record.folder in (old.config.parent, old.copy.parent) or not started_here)
+    ]
+    record.copies = [*kept, replace(entry, started_here=started_here)]
