@@ -17,6 +17,12 @@ Task = Literal[
 ]
 Optimizer = Literal["adamw", "adamw-fused", "sgd", "sgd-momentum"]
 
+DTYPE_NAMES: dict[str, Dtype] = {
+    **dict.fromkeys(["fp32", "float32", "float"], "fp32"),
+    **dict.fromkeys(["bf16", "bfloat16"], "bf16"),
+    **dict.fromkeys(["fp16", "float16", "half"], "fp16"),
+}
+
 
 @dataclass(frozen=True)
 class TransformersModel:

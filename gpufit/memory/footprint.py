@@ -28,7 +28,7 @@ STAND_IN_MARGIN = Margin(0.15, 64 * MIB)
 
 @dataclass
 class Footprint:
-    """The worst of a run's traces. Replays take time, so each figure waits until it is asked for."""
+    """The worst of a run's traces. Replays take time, so each figure waits until it is needed."""
 
     traces: list[Trace]
     context_bytes: int
@@ -41,6 +41,10 @@ class Footprint:
         if self._with_overheads(self.reserved_bytes) <= budget_bytes:
             return True
         return self.required_bytes <= budget_bytes
+
+    @property
+    def batch_norm(self) -> bool:
+        return self.traces[0].batch_norm
 
     @property
     def allocated_bytes(self) -> int:

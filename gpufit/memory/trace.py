@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from gpufit.run import Run
@@ -47,6 +47,16 @@ class Request:
     stage: Stage
     kernels: Kernels
 
+    def __str__(self) -> str:
+        run = self.run
+        parts = [
+            f"{'training' if self.stage == 'train' else 'evaluation'} at batch {run.micro_batch}",
+            run.seq_len and f"length {run.seq_len}",
+            run.autocast,
+            run.checkpointing and "checkpointing",
+        ]
+        return ", ".join(part for part in parts if part)
+
 
 @dataclass(frozen=True)
 class Trace:
@@ -56,6 +66,7 @@ class Trace:
     categories: list[Category]
     events: list[int]
     input_bytes: int = 0  # of one micro-batch
+    batch_norm: bool = False  # the model normalises over the samples of a batch
 
     def then(self, later: Trace) -> Trace:
         """This trace followed by another, which finds this one's survivors in place."""
@@ -65,12 +76,13 @@ class Trace:
             self.sizes + later.sizes,
             self.categories + later.categories,
             self.events + events,
-            self.input_bytes,
+            self.input_bytes + later.input_bytes,
+            self.batch_norm or later.batch_norm,
         )
 
     def without(self, blocks: set[int]) -> Trace:
         events = [event for event in self.events if max(event, ~event) not in blocks]
-        return Trace(self.sizes, self.categories, events, self.input_bytes)
+        return replace(self, events=events)
 
     def survivors(self) -> set[int]:
         """The blocks that are never freed."""
@@ -111,4 +123,4 @@ def at_batch(batch: int, known: dict[int, Trace]) -> Trace | None:
         if rest or slope < 0 or fixed < 0:  # not a line: a batch-by-batch matrix, say
             return None
         sizes.append(fixed + slope * batch)
-    return Trace(sizes[:-1], high.categories, high.events, sizes[-1])
+    return replace(high, sizes=sizes[:-1], input_bytes=sizes[-1])

@@ -8,7 +8,6 @@ import subprocess
 import sys
 import tempfile
 from contextlib import ExitStack, suppress
-from types import TracebackType
 from typing import IO
 
 from gpufit.errors import EstimateError
@@ -23,23 +22,16 @@ _ENVIRONMENT = {
 }
 
 
+class UntraceableError(EstimateError):
+    """This run cannot be traced. The worker is well, and another run may be."""
+
+
 class Tracer:
     """Takes traces in one child process, started when the first is needed."""
 
     def __init__(self) -> None:
         self._cleanup = ExitStack()
         self._worker: tuple[subprocess.Popen[bytes], IO[bytes]] | None = None
-
-    def __enter__(self) -> Tracer:
-        return self
-
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
-        self.close()
 
     def close(self) -> None:
         self._worker = None
@@ -64,7 +56,7 @@ class Tracer:
                 'Check that `python -c "import torch"` works in this environment.',
             ) from None
         if not isinstance(reply, Trace):
-            raise EstimateError(*reply)
+            raise UntraceableError(*reply)
         return reply
 
     def _start(self) -> tuple[subprocess.Popen[bytes], IO[bytes]]:

@@ -67,7 +67,13 @@ def attend(
     enable_gqa: bool = False,
 ) -> torch.Tensor:
     backend = choose_backend(
-        kernels, query, key, value, masked=attn_mask is not None, dropout=dropout_p, causal=is_causal
+        kernels,
+        query,
+        key,
+        value,
+        masked=attn_mask is not None,
+        dropout=dropout_p,
+        causal=is_causal,
     )
     if backend == "flash":
         return flash(query, key, value, dropout_p, is_causal)
@@ -88,9 +94,9 @@ def flash(
     width = query.shape[-1]
     if width % 8:
         query, key, value = (pad(tensor, (0, -width % 8)) for tensor in (query, key, value))
-    output: torch.Tensor
-    output = aten._scaled_dot_product_flash_attention(query, key, value, dropout, causal)[0]
-    return output[..., :width] if width % 8 else output
+    results = aten._scaled_dot_product_flash_attention(query, key, value, dropout, causal)
+    output: torch.Tensor = results[0][..., :width] if width % 8 else results[0]
+    return output
 
 
 def _efficient(

@@ -14,7 +14,7 @@ import torch
 
 from gpufit.worker.tensors import map_tensors, tensors_in
 
-KEY = torch._C.DispatchKey.AutocastCPU  # type: ignore[attr-defined]
+KEY = torch._C.DispatchKey.AutocastCPU
 
 # The lists in torch's ATen/autocast_mode.h. Whatever else CUDA autocasts runs in fp32.
 LOWER = frozenset(

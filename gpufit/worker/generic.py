@@ -33,8 +33,8 @@ class Block(nn.Module):
 
     def forward(self, hidden: torch.Tensor) -> torch.Tensor:
         hidden = hidden + self.project_out(self._attend(hidden).transpose(1, 2).flatten(2))
-        hidden = hidden + self.feed_forward(hidden)
-        return hidden
+        output: torch.Tensor = hidden + self.feed_forward(hidden)
+        return output
 
     def _attend(self, hidden: torch.Tensor) -> torch.Tensor:
         projected = self.project_in(hidden).unflatten(-1, (3, self.heads, -1))

@@ -53,7 +53,8 @@ def transformers_workload(source: TransformersModel, run: Run) -> Workload:
     if run.checkpointing:
         if not model.supports_gradient_checkpointing:
             raise EstimateError(f"{type(model).__name__} does not support checkpointing")
-        model.gradient_checkpointing_enable({"use_reentrant": False})
+        renamed = getattr(model, "activation_checkpointing_enable", None)
+        (renamed or model.gradient_checkpointing_enable)({"use_reentrant": False})
     loss = _feature_loss if run.task == "feature-extraction" else _model_loss
     return Workload(model, partial(_batch, config, run), loss)
 
@@ -92,7 +93,7 @@ def _attention(run: Run) -> str | None:
         return None if run.attention == "auto" else run.attention
     if not hasattr(transformers, "AttentionMaskInterface"):  # before 4.53
         return "sdpa"
-    masks = transformers.AttentionMaskInterface
+    masks: Any = transformers.AttentionMaskInterface
     transformers.AttentionInterface.register(_FLASH, _flash_attention)
     masks.register(_FLASH, masks()["flash_attention_2"])
     return _FLASH
@@ -118,9 +119,9 @@ def _flash_attention(
 def _batch(config: Any, run: Run, rows: int) -> dict[str, torch.Tensor]:
     classes = torch.zeros(rows, dtype=torch.long)
     if run.task == "image-classification":
+        assert run.image_size
         shape = rows, getattr(config, "num_channels", 3), run.image_size, run.image_size
-        pixels = torch.zeros((), dtype=DTYPES[run.weights]).expand(shape)
-        return {"pixel_values": pixels, "labels": classes}
+        return {"pixel_values": torch.zeros(shape, dtype=DTYPES[run.weights]), "labels": classes}
     assert run.seq_len
     ids = torch.full((rows, run.seq_len), _ordinary_token(config))
     if isinstance(end := getattr(config, "eos_token_id", None), int) and config.is_encoder_decoder:

@@ -24,7 +24,7 @@ class Recorder(TorchDispatchMode, Observer):
     """Sees each operation below autograd, and follows its outputs through weak references."""
 
     def __init__(self, kernels: Kernels, model: torch.nn.Module) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._kernels = kernels
         self._values = Values()
         self._sizes: list[int] = []
@@ -53,9 +53,8 @@ class Recorder(TorchDispatchMode, Observer):
         if outputs and func in scratch.USES_CUBLAS:
             self._allocate_workspace()
         if outputs and func in scratch.TEMPORARIES:
-            category = self._classify(outputs[0])
             sizes = scratch.TEMPORARIES[func](*args)
-            blocks = [self._allocate(size, category) for size in sizes if size]
+            blocks = [self._allocate(size, "workspace") for size in sizes if size]
             self._events.extend(~block for block in reversed(blocks))
         return result
 
@@ -72,8 +71,8 @@ class Recorder(TorchDispatchMode, Observer):
         finally:
             self._category = previous
 
-    def trace(self, input_bytes: int) -> Trace:
-        return Trace(self._sizes.copy(), self._categories.copy(), self._events.copy(), input_bytes)
+    def trace(self) -> Trace:
+        return Trace(self._sizes.copy(), self._categories.copy(), self._events.copy())
 
     def _classify(self, tensor: torch.Tensor) -> Category:
         """What a tensor is for, as far as its shape tells. It only affects the breakdown."""

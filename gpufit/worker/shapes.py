@@ -42,7 +42,7 @@ def _worth_remembering(func: Any) -> bool:
     return not (func.is_view or writes_to_keyword or torch.Tag.inplace_view in func.tags)
 
 
-def _signature(value: Any) -> Hashable:
+def _signature(value: Any) -> Any:
     if isinstance(value, torch.Tensor):
         if value.dim() and not value.is_meta:
             raise TypeError
@@ -64,7 +64,7 @@ def _recipe(result: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Recip
     if len(storages) < len(made) or any(storage_id(tensor) in storages for tensor in given):
         return None
     build = _builder(result)
-    return build and (lambda _: build())
+    return None if build is None else lambda _: build()
 
 
 def _builder(result: Any) -> Callable[[], Any] | None:

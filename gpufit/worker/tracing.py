@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import torch
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from gpufit.memory.trace import Request, Trace
 from gpufit.run import GenericTransformer, Run
@@ -31,7 +34,11 @@ def trace(request: Request) -> Trace:
         else:
             for _ in range(STEPS):
                 training.step()
-    taken = recorder.trace(sum(map(size_bytes, tensors_in(workload.batch(run.micro_batch)))))
+    taken = replace(
+        recorder.trace(),
+        input_bytes=sum(map(size_bytes, tensors_in(workload.batch(run.micro_batch)))),
+        batch_norm=any(isinstance(module, _BatchNorm) for module in workload.model.modules()),
+    )
     # What outlasts an evaluation, the weights above all, is there from the training before it.
     return taken.without(taken.survivors()) if request.stage == "eval" else taken
 

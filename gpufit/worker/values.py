@@ -118,7 +118,8 @@ def keep_literals() -> None:
     def make_by_cpu(data: Any, **options: Any) -> torch.Tensor:
         if "meta" not in str(options.get("device")) or options.get("requires_grad"):
             return make(data, **options)
-        return make(data, **options | {"device": "cpu"}).to("meta")
+        options["device"] = "cpu"
+        return make(data, **options).to("meta")
 
     def index_by_cpu(self: torch.Tensor, where: Any) -> torch.Tensor:
         if type(where) is tuple:

@@ -1,0 +1,60 @@
+import random
+
+import pytest
+
+from gpufit.memory.allocator import Allocator, replay, smallest_capacity
+from gpufit.memory.trace import Trace
+from gpufit.units import MIB
+
+
+def trace_of(sizes_mib, events):
+    return Trace([size * MIB for size in sizes_mib], ["activations"] * len(sizes_mib), events)
+
+
+@pytest.mark.parametrize(
+    ("requested", "allocated", "reserved"),
+    [
+        (1, 512, 2 * MIB),
+        (MIB, MIB, 2 * MIB),
+        (MIB + 1, MIB + 512, 20 * MIB),
+        (10 * MIB, 10 * MIB, 10 * MIB),
+        (10 * MIB + 1, 10 * MIB + 512, 12 * MIB),
+        (11 * MIB, 12 * MIB, 12 * MIB),  # a tail of 1 MiB is not split off
+    ],
+)
+def test_rounds_as_torch_does(requested, allocated, reserved):
+    allocator = Allocator()
+    allocator.allocate(requested)
+    assert (allocator.allocated, allocator.reserved) == (allocated, reserved)
+
+
+def test_takes_the_smallest_block_that_is_large_enough():
+    allocator = Allocator()
+    blocks = [allocator.allocate(size * MIB) for size in (40, 14, 12)]
+    for block in blocks:
+        allocator.free(block)
+    assert allocator.allocate(13 * MIB).address == blocks[1].address
+
+
+def test_a_tight_gpu_gives_back_unused_segments():
+    trace = trace_of([30, 40], [0, ~0, 1])
+    assert replay(trace).reserved == 70 * MIB
+    assert smallest_capacity(trace, replay(trace)) == 40 * MIB
+
+
+def test_a_half_used_segment_is_never_given_back():
+    trace = trace_of([30, 2, 40], [0, ~0, 1, 2])
+    assert replay(trace).allocated == 42 * MIB
+    assert replay(trace, 68 * MIB) is None
+    assert smallest_capacity(trace, replay(trace)) == 70 * MIB
+
+
+def test_freed_neighbours_merge_back_into_whole_segments():
+    chance = random.Random(0)
+    allocator = Allocator()
+    blocks = [allocator.allocate(chance.randrange(1, 6 * MIB)) for _ in range(500)]
+    chance.shuffle(blocks)
+    for block in blocks:
+        allocator.free(block)
+    allocator.capacity = everything = allocator.reserved
+    assert allocator.allocate(everything).size == allocator.reserved == everything

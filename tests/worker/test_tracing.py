@@ -1,0 +1,102 @@
+import json
+from dataclasses import replace
+
+import pytest
+
+from gpufit.memory.allocator import replay
+from gpufit.memory.trace import Kernels, Request, at_batch
+from gpufit.memory.tracer import UntraceableError
+from gpufit.run import GenericTransformer, Loop, Run, TransformersModel
+from gpufit.units import MIB
+from tests.model_configs import MODELS, model
+
+ADA = Kernels.of((8, 9), flash=True)
+T4 = Kernels.of((7, 5), flash=True)
+LLAMA = Run(model("tiny/llama"), "causal-lm", 4, seq_len=512, padded=False)
+EVERY_TASK = [
+    LLAMA,
+    replace(LLAMA, padded=True, attention="flash", autocast="bf16", checkpointing=True),
+    replace(LLAMA, task="sequence-classification", padded=True),
+    replace(LLAMA, model=model("tiny/bert"), task="masked-lm", autocast="fp16", padded=True),
+    replace(LLAMA, model=model("tiny/t5"), task="seq2seq", target_len=32, weights="bf16"),
+    replace(LLAMA, model=model("tiny/vit"), task="image-classification", image_size=64),
+    replace(LLAMA, model=GenericTransformer(64, 2, 256, 500), layers=2, accumulation=2),
+]
+
+
+def total(trace, category):
+    alive = trace.survivors()
+    return sum(trace.sizes[block] for block in alive if trace.categories[block] == category)
+
+
+@pytest.fixture
+def take(tracer):
+    return lambda run, kernels=ADA, stage="train": tracer.take(Request(run, stage, kernels))
+
+
+@pytest.mark.parametrize("stage", ["train", "eval"])
+@pytest.mark.parametrize("run", EVERY_TASK, ids=lambda run: run.task)
+def test_two_traces_give_a_third_batch_exactly(take, run, stage):
+    traces = {size: take(replace(run, micro_batch=size), stage=stage) for size in (2, 3, 16)}
+    derived = at_batch(16, {2: traces[2], 3: traces[3]})
+    assert (derived.sizes, derived.events) == (traces[16].sizes, traces[16].events)
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "states"), [("adamw", 2), ("adamw-fused", 2), ("sgd-momentum", 1), ("sgd", 0)]
+)
+def test_optimizers_keep_their_state(take, optimizer, states):
+    trace = take(replace(LLAMA, optimizer=optimizer))
+    assert total(trace, "optimizer") == pytest.approx(states * total(trace, "gradients"), rel=1e-3)
+    assert total(trace, "gradients") == pytest.approx(total(trace, "weights"), rel=1e-3)
+
+
+def test_pure_16_bit_halves_the_weights_and_autocast_does_not(take):
+    full = total(take(LLAMA), "weights")
+    assert total(take(replace(LLAMA, weights="bf16")), "weights") == pytest.approx(full / 2, 1e-3)
+    outputs_freed = Loop(outputs_until="backward")
+    assert total(take(replace(LLAMA, autocast="bf16", loop=outputs_freed)), "weights") == full
+
+
+def test_the_attention_matrix_is_built_only_where_the_gpu_would(take):
+    run = replace(LLAMA, autocast="bf16")
+    matrix_bytes = 4 * 4 * 512 * 512 * 4
+    assert matrix_bytes in take(run, T4).sizes
+    assert matrix_bytes not in take(run, ADA).sizes
+
+
+def test_checkpointing_lowers_the_peak(take):
+    run = replace(LLAMA, attention="eager", layers=6)
+    assert take(replace(run, checkpointing=True)).peak_bytes() < take(run).peak_bytes() / 2
+
+
+def test_evaluation_leaves_nothing_behind(take):
+    trace = take(LLAMA, stage="eval")
+    assert sum(1 if event >= 0 else -1 for event in trace.events) == 0
+    assert trace.peak_bytes() > 4 * 512 * 2000 * 4
+
+
+def test_code_named_by_a_model_is_never_run(take, tmp_path):
+    trap = {**MODELS["tiny/llama"], "_attn_implementation": "someone/kernel"}
+    assert take(replace(LLAMA, model=TransformersModel("trap", json.dumps(trap)))) == take(LLAMA)
+    with pytest.raises(UntraceableError, match="runs no code"):
+        take(replace(LLAMA, model=model("tiny/remote")))
+
+
+def test_a_task_that_the_architecture_lacks_is_named(take):
+    with pytest.raises(UntraceableError, match="no masked-lm model"):
+        take(replace(LLAMA, task="masked-lm"))
+
+
+# Measured on a Tesla T4 by highwaterlabs/torch-preflight (tests/calibration/measured_peaks.json).
+@pytest.mark.parametrize(
+    ("name", "task", "measured_mib"),
+    [
+        ("openai-community/gpt2", "causal-lm", 5471.1),
+        ("google-bert/bert-base-uncased", "feature-extraction", 3037.8),
+    ],
+)
+def test_autocast_runs_match_a_real_gpu(take, name, task, measured_mib):
+    loop = Loop(outputs_until="step-end", clips=False, use_cache=True)
+    run = Run(model(name), task, 8, seq_len=256, autocast="bf16", padded=False, loop=loop)
+    assert replay(take(run, T4)).allocated / MIB == pytest.approx(measured_mib, rel=0.02)
