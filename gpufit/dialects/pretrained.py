@@ -1,0 +1,67 @@
+"""The part of a run that any config naming a Transformers model has in common."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from gpufit.dialects.base import Dialect
+from gpufit.dialects.reading import Notes
+from gpufit.errors import EstimateError
+from gpufit.models.card import ModelCard
+from gpufit.run import Attention, Run, Task
+
+GUESSED_LENGTH = 1024
+USUAL_IMAGE_SIZE = 224
+
+
+def card_of(config: Dialect) -> ModelCard:
+    if config.source.card is None:
+        raise config.source.card_error or EstimateError(
+            "the file names no model", "For a traced answer, pass --set model=NAME_OR_FOLDER."
+        )
+    return config.source.card
+
+
+def pretrained_run(config: Dialect, notes: Notes, task: Task | None) -> Run:
+    """The model, its task and its inputs. `task` is what the file shows, if it does."""
+    card, facts = card_of(config), config.source.hints.facts
+    if "task" not in facts and task is None:
+        notes.assumptions.append(f"The task is {card.task}, like the checkpoint's (--set task=).")
+    if card.quantization:
+        notes.doubts.append(f"The checkpoint's {card.quantization} quantization is not modelled.")
+    run = Run(
+        card.source,
+        facts.get("task") or task or card.task,
+        config.micro_batch,
+        config.accumulation,
+        config.eval_batch if config.evaluates else None,
+        layers=config.layers,
+        checkpointing=config.checkpointing,
+    )
+    if run.task == "image-classification":
+        size = config.count("image_size") or card.image_size
+        if size is None:
+            notes.assumptions.append(f"Images are {USUAL_IMAGE_SIZE} pixels (--set image_size=N).")
+        return replace(run, image_size=size or USUAL_IMAGE_SIZE, padded=False)
+    length = config.seq_len
+    if length is None:
+        length = min(card.max_length or GUESSED_LENGTH, GUESSED_LENGTH)
+        notes.doubts.append(
+            f"The file sets no sequence length, and {length} is a guess: pass --set seq_len=N."
+        )
+    notes.assumptions.append(f"Every sample is {length:,} tokens long.")
+    target = config.count("target_len") if run.task == "seq2seq" else None
+    if run.task == "seq2seq" and target is None:
+        notes.assumptions.append("Targets are as long as inputs (--set target_len=N).")
+    return replace(run, seq_len=length, target_len=target)
+
+
+def traced_attention(config: Dialect, stated: str | None, notes: Notes) -> Attention:
+    """From a Transformers `attn_implementation`. A kernel on the hub is never fetched."""
+    name = (stated or config.source.hints.facts.get("attention", "auto")).lower()
+    known: dict[str, Attention] = {"auto": "auto", "eager": "eager", "sdpa": "sdpa"}
+    if "flash" in name:
+        return "flash"
+    if name not in known:
+        notes.doubts.append(f"{stated} attention is not modelled; SDPA was traced in its place.")
+    return known.get(name, "auto")

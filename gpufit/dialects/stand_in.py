@@ -1,0 +1,74 @@
+"""The run of a config that gives a transformer's dimensions but not its code."""
+
+from __future__ import annotations
+
+from gpufit.dialects.base import Dialect
+from gpufit.dialects.optimizers import traced_optimizer
+from gpufit.dialects.reading import Notes
+from gpufit.errors import EstimateError
+from gpufit.run import DTYPE_NAMES, GenericTransformer, Run
+
+# GPT-2's, which is among the largest that a model trained from scratch is likely to have.
+USUAL_VOCABULARY = 50257
+USUAL_HEAD_WIDTH = 64
+GUESSED_LENGTH = 512
+
+
+def generic_run(config: Dialect, notes: Notes) -> Run:
+    width, layers = config.count("hidden_size"), config.layers
+    if not width or not layers:
+        needed = {"width": "hidden_size", "depth": "layers"}
+        missing = {what: name for what, name in needed.items() if not config.count(name)}
+        options = " ".join(f"--set {name}=N" for name in missing.values())
+        raise EstimateError(
+            f"the file does not give the model's {' or '.join(missing)}",
+            f"For a traced answer, pass {options}.",
+        )
+
+    def stated_or(setting: str, usual: int, what: str) -> int:
+        if not config.count(setting):
+            notes.assumptions.append(f"{what.format(f'{usual:,}')} (--set {setting}=N).")
+        return config.count(setting) or usual
+
+    usual_heads = next(n for n in range(max(width // USUAL_HEAD_WIDTH, 1), 0, -1) if width % n == 0)
+    notes.assumptions.append(
+        "Your model's code is unknown, so a textbook transformer language model of the same "
+        "dimensions stands in for it, with a wider margin."
+    )
+    size = GenericTransformer(
+        width,
+        heads=stated_or("num_heads", usual_heads, "It has {} attention heads"),
+        feed_forward=stated_or("ffn_size", 4 * width, "Its feed-forward layers are {} wide"),
+        vocabulary=stated_or("vocab_size", USUAL_VOCABULARY, "Its vocabulary has {} tokens"),
+    )
+    if width % size.heads:
+        raise config.source.error(
+            config.key("num_heads"),
+            f"a width of {width} cannot be split among {size.heads} attention heads",
+            "Correct one of them.",
+        )
+    facts = config.source.hints.facts
+    if "attention" not in facts:
+        notes.assumptions.append(
+            "Attention builds the whole score matrix, which is the worst case "
+            "(--set attention=sdpa if your model uses a fused kernel)."
+        )
+    if not config.seq_len:
+        notes.doubts.append(f"The length is a guess of {GUESSED_LENGTH}: pass --set seq_len=N.")
+    kind, _, dtype = (config.precision or "fp32").rpartition("-")
+    return Run(
+        size,
+        "causal-lm",
+        config.micro_batch,
+        config.accumulation,
+        config.eval_batch if config.evaluates else None,
+        seq_len=config.seq_len or GUESSED_LENGTH,
+        layers=layers,
+        weights=DTYPE_NAMES[facts.get("dtype", dtype if kind == "pure" else "fp32")],
+        autocast=DTYPE_NAMES[dtype] if kind == "amp" else None,
+        checkpointing=config.checkpointing,
+        optimizer=traced_optimizer(config.optimizer, notes),
+        attention=facts.get("attention", "eager"),
+        padded=False,
+        stand_in=True,
+    )

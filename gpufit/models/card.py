@@ -1,0 +1,80 @@
+"""What a model's config.json says, read without Transformers."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from gpufit.run import DTYPE_NAMES, Dtype, Task, TransformersModel
+
+_TASK_BY_CLASS_SUFFIX: dict[str, Task] = {
+    "ForCausalLM": "causal-lm",
+    "LMHeadModel": "causal-lm",
+    "ForMaskedLM": "masked-lm",
+    "ForPreTraining": "masked-lm",
+    "ForSequenceClassification": "sequence-classification",
+    "ForImageClassification": "image-classification",
+}
+# Trained in bf16, with activations beyond fp16's range (Transformers issues 11461 and 36822).
+_OVERFLOW_FP16 = ("t5", "mt5", "umt5", "longt5", "gemma3")
+
+
+@dataclass(frozen=True)
+class ModelCard:
+    name: str
+    values: dict[str, Any]
+
+    @cached_property
+    def source(self) -> TransformersModel:
+        return TransformersModel(self.name, json.dumps(self.values, sort_keys=True))
+
+    @property
+    def task(self) -> Task:
+        """What the published checkpoint was trained for."""
+        classes = self.values.get("architectures")
+        published = str(classes[0]) if isinstance(classes, list) and classes else ""
+        for suffix, task in _TASK_BY_CLASS_SUFFIX.items():
+            if published.endswith(suffix):
+                return task
+        if self.values.get("is_encoder_decoder") or "num_decoder_layers" in self.values:
+            return "seq2seq"
+        if "num_channels" in self.values and "vocab_size" not in self.values:
+            return "image-classification"
+        return "masked-lm" if "bert" in self.architecture else "causal-lm"
+
+    @property
+    def architecture(self) -> str:
+        return str(self.values.get("model_type", ""))
+
+    @property
+    def dtype(self) -> Dtype:
+        return DTYPE_NAMES.get(str(self._first("dtype", "torch_dtype")), "fp32")
+
+    @property
+    def overflows_fp16(self) -> bool:
+        return self.architecture.startswith(_OVERFLOW_FP16)
+
+    @property
+    def quantization(self) -> str | None:
+        """The method by which the published weights are already quantized."""
+        found = self.values.get("quantization_config")
+        return str(found.get("quant_method", "bitsandbytes")) if isinstance(found, dict) else None
+
+    @property
+    def max_length(self) -> int | None:
+        return self._count("max_position_embeddings", "n_positions", "max_seq_len", "seq_length")
+
+    @property
+    def image_size(self) -> int | None:
+        return self._count("image_size")
+
+    def _count(self, *keys: str) -> int | None:
+        found = self._first(*keys)
+        return found if isinstance(found, int) and found > 0 else None
+
+    def _first(self, *keys: str) -> Any:
+        text = self.values.get("text_config")
+        values = {**text, **self.values} if isinstance(text, dict) else self.values
+        return next((values[key] for key in keys if values.get(key) is not None), None)

@@ -1,0 +1,84 @@
+"""Find a model's config.json: in a folder, the models directory, the hub's cache or the hub."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from gpufit.errors import EstimateError, GpufitError
+from gpufit.models.card import ModelCard
+
+HUB_TIMEOUT_SECONDS = 5
+
+_HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+_WAYS_ON = "pass --set model=NAME_OR_FOLDER, or --models-dir DIR with DIR/<org>/<name>/config.json"
+
+
+def models_directory(given: str | Path | None) -> Path | None:
+    chosen = given or os.environ.get("GPUFIT_MODELS_DIR")
+    if chosen and not Path(chosen).is_dir():
+        raise GpufitError(
+            f"the models directory {chosen} does not exist",
+            "Correct --models-dir or GPUFIT_MODELS_DIR.",
+        )
+    return Path(chosen) if chosen else None
+
+
+def find_model(name: str, config_folder: Path, models_dir: Path | None) -> ModelCard:
+    local = (path for path in _local_files(name, config_folder, models_dir) if os.path.isfile(path))  # noqa: PTH113
+    path = next(local, None) or _from_hub(name)
+    try:
+        values = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise EstimateError(f"{path} cannot be read: {error}", _hint("Mend it, or")) from None
+    if not isinstance(values, dict) or not isinstance(values.get("model_type"), str):
+        raise EstimateError(f"{path} names no model_type", _hint("For a Transformers model,"))
+    return ModelCard(name, values)
+
+
+def _local_files(name: str, config_folder: Path, models_dir: Path | None) -> Iterator[Path]:
+    """Scripts resolve a relative path from where they run; configs are often written beside it."""
+    folder = Path(os.path.expanduser(name))  # noqa: PTH111
+    for base in (Path(), config_folder):
+        yield base / folder if folder.suffix == ".json" else base / folder / "config.json"
+    if models_dir and _HUB_ID.fullmatch(name):
+        yield models_dir / name / "config.json"
+        if "/" not in name:  # an old-style id such as gpt2
+            yield from sorted(models_dir.glob(f"*/{name}/config.json"))
+
+
+def _from_hub(name: str) -> Path:
+    if not _HUB_ID.fullmatch(name):
+        raise EstimateError(f"there is no config.json in {name}", _hint("To name the model,"))
+    try:
+        import huggingface_hub as hub
+        from huggingface_hub import errors
+    except ImportError:
+        raise EstimateError(
+            f"looking up {name} needs the Transformers library",
+            "Install it with: pip install transformers",
+        ) from None
+    try:
+        cached = hub.try_to_load_from_cache(name, "config.json")
+        if isinstance(cached, str):
+            return Path(cached)
+        # A download retries for minutes when the hub is out of reach; this asks once.
+        hub.get_hf_file_metadata(hub.hf_hub_url(name, "config.json"), timeout=HUB_TIMEOUT_SECONDS)
+        return Path(hub.hf_hub_download(name, "config.json"))
+    except errors.GatedRepoError:
+        cause, first = "is gated", "Accept its licence and run `hf auth login`, or"
+    except (errors.RepositoryNotFoundError, errors.EntryNotFoundError, errors.HFValidationError):
+        cause, first = "is neither a folder here nor public on the hub", "Check the name, or"
+    except errors.HfHubHTTPError as error:
+        cause = f"was refused by the hub (HTTP {getattr(error.response, 'status_code', 'error')})"
+        first = "Check the name and your access to it, or"
+    except Exception:  # the HTTP library, and so the type of its errors, varies by release
+        cause, first = "is not cached, and the hub cannot be reached", "Go online, or"
+    raise EstimateError(f"the model {name} {cause}", _hint(first))
+
+
+def _hint(opening: str) -> str:
+    return f"{opening} {_WAYS_ON}."

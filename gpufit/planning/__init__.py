@@ -1,0 +1,1 @@
+"""Choosing the changes. Nothing here touches a file, a GPU or torch."""

@@ -1,0 +1,173 @@
+"""The search for the least harmful plan that fits."""
+
+from __future__ import annotations
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+
+from gpufit.devices.target import Target
+from gpufit.dialects.base import Dialect
+from gpufit.dialects.reading import Step
+from gpufit.planning.plan import Levers, Plan
+
+# Lengths that keep tensor cores and attention tiles full.
+LENGTH_STEP = 64
+
+
+@dataclass(frozen=True)
+class Planner:
+    fits: Callable[[Dialect], bool]
+    target: Target
+    levers: Levers
+    may_cut: bool
+    batch_matters: str | None = None  # what the trace showed, beyond what the file does
+
+    def plan(self, start: Plan) -> Plan | None:
+        """Use the first tier that is enough."""
+        if self.fits(start.config):
+            return start
+        return self._tune(start) or self._cut(start)
+
+    def leanest(self, plan: Plan) -> list[Plan]:
+        """The plans that could need least without a cut. Autocast can cost memory, so two."""
+        return [
+            self._with_least_eval(self._with_batch(switched, self._batch_sizes(switched)[0]))
+            for switched in self._leanest_switches(plan)
+        ]
+
+    def leanest_harmless(self, plan: Plan) -> Plan:
+        lean = self.leanest(plan)[0]
+        for step in lean.steps[len(plan.steps) :]:
+            plan = plan.then(step if step.affects != "experiment" else None)
+        return plan
+
+    def could_fit(self, plan: Plan) -> bool:
+        """Whether there is a plan at all, without looking for the best."""
+        return self._lean_fits(self.smallest(plan))
+
+    def smallest(self, plan: Plan) -> Plan:
+        """The plan with every permitted cut made, down to the profile's floors."""
+        rules = self.target.rules
+        return self._shallower(self._shorter(plan, rules.seq_len_floor), rules.layers_floor)
+
+    # Tier 1
+
+    def _tune(self, plan: Plan) -> Plan | None:
+        """The largest micro-batch, by the fewest switches that permit it."""
+        recomputes = self._switch(plan, "checkpointing") is not None
+        quick = list(self._switched(plan))
+        slow = [
+            option.then(self._switch(option, "checkpointing")) for option in quick if recomputes
+        ]
+        # A batch that changes the experiment is worth the slower steps. Otherwise speed wins.
+        for options in [quick + slow] if self._batch_is_precious(plan) else [quick, slow]:
+            best: Plan | None = None
+            for option in options:
+                above = best.config.micro_batch if best else 0
+                best = self._largest_batch(option, above) or best
+            if best:
+                return self._largest_eval_batch(best)
+        return None
+
+    def _switch(self, plan: Plan, lever: str) -> Step | None:
+        if not self.levers.permit(lever):
+            return None
+        if lever == "precision":
+            return plan.config.with_precision(self.target.capability)
+        return plan.config.with_checkpointing()
+
+    def _switched(self, plan: Plan) -> Iterator[Plan]:
+        """The plan with each choice of the switches that cost no speed, the fewest first."""
+        steps = [step for lever in ("precision",) if (step := self._switch(plan, lever))]
+        for count in range(len(steps) + 1):
+            for chosen in combinations(steps, count):
+                switched = plan
+                for step in chosen:
+                    switched = switched.then(step)
+                yield switched
+
+    def _leanest_switches(self, plan: Plan) -> list[Plan]:
+        plan = plan.then(self._switch(plan, "checkpointing"))
+        precision = self._switch(plan, "precision")
+        return [plan.then(precision), plan] if precision else [plan]
+
+    def _batch_is_precious(self, plan: Plan) -> bool:
+        step = plan.config.with_batch(self._batch_sizes(plan)[0], self.batch_matters)
+        return step is not None and step.affects == "experiment"
+
+    def _batch_sizes(self, plan: Plan) -> Sequence[int]:
+        config = plan.config
+        return config.batch_sizes() if self.levers.permit("batch") else [config.micro_batch]
+
+    def _with_batch(self, plan: Plan, size: int) -> Plan:
+        return plan.then(plan.config.with_batch(size, self.batch_matters))
+
+    def _largest_batch(self, plan: Plan, above: int) -> Plan | None:
+        def works(size: int) -> bool:
+            return self.fits(self._with_least_eval(self._with_batch(plan, size)).config)
+
+        sizes = self._batch_sizes(plan)
+        size = _largest(sizes[bisect_right(sizes, above) :], works)
+        return self._with_batch(plan, size) if size else None
+
+    def _eval_sizes(self, plan: Plan) -> Sequence[int]:
+        return plan.config.eval_batch_sizes() if self.levers.permit("batch") else []
+
+    def _with_eval(self, plan: Plan, size: int | None) -> Plan:
+        return plan.then(plan.config.with_eval_batch(size)) if size else plan
+
+    def _with_least_eval(self, plan: Plan) -> Plan:
+        """So that evaluation does not hold training back. It gets what room there is later."""
+        return self._with_eval(plan, min(self._eval_sizes(plan), default=None))
+
+    def _largest_eval_batch(self, plan: Plan) -> Plan:
+        def works(size: int) -> bool:
+            return self.fits(self._with_eval(plan, size).config)
+
+        sizes = self._eval_sizes(plan)
+        return self._with_eval(plan, _largest(sizes[1:], works) or min(sizes, default=None))
+
+    # Tier 3
+
+    def _cut(self, plan: Plan) -> Plan | None:
+        """The longest sequence that fits; failing that the most layers, and then the longest."""
+        rules = self.target.rules
+        shortest = self._shorter(plan, rules.seq_len_floor)
+        if not self._lean_fits(shortest):
+            depth = _largest(
+                range(rules.layers_floor, plan.config.layers or 0) if self._cuts("layers") else [],
+                lambda depth: self._lean_fits(self._shallower(shortest, depth)),
+            )
+            if not depth:
+                return None
+            plan = self._shallower(plan, depth)
+        full = plan.config.seq_len or 0
+        lengths = [*range(rules.seq_len_floor, full, LENGTH_STEP), full]
+        length = _largest(lengths, lambda length: self._lean_fits(self._shorter(plan, length)))
+        return self._tune(self._shorter(plan, length or full))
+
+    def _cuts(self, lever: str) -> bool:
+        return self.may_cut and self.levers.permit(lever)
+
+    def _shorter(self, plan: Plan, length: int) -> Plan:
+        return plan.then(plan.config.with_seq_len(length)) if self._cuts("seq-len") else plan
+
+    def _shallower(self, plan: Plan, depth: int) -> Plan:
+        return plan.then(plan.config.with_layers(depth)) if self._cuts("layers") else plan
+
+    def _lean_fits(self, plan: Plan) -> bool:
+        return any(self.fits(option.config) for option in self.leanest(plan))
+
+
+def _largest(ascending: Sequence[int], works: Callable[[int], bool]) -> int | None:
+    """The largest value that works, by bisection.
+
+    The top is tried first: a file's own batch, which needs no accumulation, can fit where a
+    smaller one does not.
+    """
+    if ascending and works(ascending[-1]):
+        return ascending[-1]
+    failing = bisect_left(ascending[:-1], True, key=lambda value: not works(value))
+    return ascending[failing - 1] if failing else None

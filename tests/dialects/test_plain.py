@@ -1,0 +1,46 @@
+import pytest
+
+from gpufit.errors import EstimateError, GpufitError
+from gpufit.run import GenericTransformer
+from tests.configs import describe, edits, read
+
+THREE = {"BATCH_SIZE": 64, "MAX_SEQ_LENGTH": 512, "NUM_LAYERS": 12}
+
+
+def plain(top=None, **more):
+    return {"TRANSFORMER_CONFIG": {**THREE, **more}, **(top or {})}
+
+
+def test_three_keys_are_too_few_to_trace():
+    with pytest.raises(EstimateError, match="width") as caught:
+        describe(read(plain()))
+    assert "--set hidden_size=" in caught.value.hint
+
+
+@pytest.mark.parametrize("config", [read(plain(EMBEDDING_DIM=256)), read(plain(), hidden_size=256)])
+def test_a_width_gives_a_stand_in_whose_guesses_are_listed(config):
+    run, notes = describe(config)
+    assert run.stand_in
+    assert run.model == GenericTransformer(256, 4, 1024, 50257)
+    assert any("--set vocab_size" in assumption for assumption in notes.assumptions)
+
+
+def test_accumulation_is_used_only_where_present():
+    without = read(plain()).with_batch(16)
+    assert (edits(without), without.affects) == (
+        {"TRANSFORMER_CONFIG.BATCH_SIZE": 16},
+        "experiment",
+    )
+    within = read(plain({"TRAINING": {"ACCUMULATION_STEPS": 1}})).with_batch(16)
+    assert (edits(within)["TRAINING.ACCUMULATION_STEPS"], within.affects) == (4, "speed")
+
+
+def test_a_new_flag_comes_with_a_warning_that_the_script_must_read_it():
+    assert "unless your script reads it" in read(plain()).with_checkpointing().warnings[0]
+    present = read(plain({"OPTIMIZATION": {"USE_GRADIENT_CHECKPOINTING": False}}))
+    assert present.with_checkpointing().warnings == ()
+
+
+def test_an_optimization_key_that_is_no_block_is_left_alone():
+    with pytest.raises(GpufitError, match="expected a block"):
+        read(plain({"OPTIMIZATION": "O2"})).with_checkpointing()
