@@ -1,0 +1,3 @@
+from gpufit.cli import main
+
+main()

@@ -1,0 +1,53 @@
+"""What to tell the user when no plan fits."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from gpufit.api.assessor import Assessor
+from gpufit.devices import smallest_profile
+from gpufit.memory.footprint import Footprint
+from gpufit.memory.tracer import UntraceableError
+from gpufit.planning.plan import Plan
+from gpufit.planning.planner import Planner
+from gpufit.units import to_mib
+
+
+def advice_when_nothing_fits(planner: Planner, assessor: Assessor, start: Plan) -> list[str]:
+    least = _least(planner, assessor, planner.smallest(start))
+    parts = sorted(least.breakdown().items(), key=lambda part: -part[1])[:3]
+    advice = [
+        f"The leanest plan needs {to_mib(least.required_bytes):,} MiB. Its largest parts: "
+        + ", ".join(f"{name} {to_mib(size):,}" for name, size in parts)
+        + "."
+    ]
+    for lever in sorted(planner.levers.kept):
+        freer = replace(planner.levers, kept=planner.levers.kept - {lever})
+        if replace(planner, levers=freer).could_fit(start):
+            advice.append(f"It would fit without --keep {lever}.")
+    if not planner.may_cut and replace(planner, may_cut=True).could_fit(start):
+        advice.append(
+            "Shorter samples or fewer layers would fit, but this budget is no ground for such "
+            "a cut. Name the real one with --gpu or --target-vram."
+        )
+    uncut = _least(planner, assessor, start)
+    needs_ampere = start.config.repairs((7, 5))
+    gpu = smallest_profile(
+        uncut.required_bytes - uncut.context_bytes, (8, 0) if needs_ampere else (0, 0)
+    )
+    advice.append(
+        f"The smallest known GPU that would do without a cut is the {gpu.label} (--gpu {gpu.name})."
+        if gpu
+        else "No single known GPU is large enough."
+    )
+    return advice
+
+
+def _least(planner: Planner, assessor: Assessor, plan: Plan) -> Footprint:
+    footprints = [assessor.footprint(plan.config)]
+    for option in planner.leanest(plan):
+        try:
+            footprints.append(assessor.footprint(option.config))
+        except UntraceableError:
+            continue
+    return min(footprints, key=lambda footprint: footprint.required_bytes)

@@ -1,0 +1,33 @@
+from __future__ import annotations
+
+import gpufit
+from gpufit.cli import options, render
+from gpufit.cli.output import Piece, print_json, say, say_table
+
+EXAMPLES = options.examples("gpufit inspect train.yaml")
+
+
+def run(
+    config: options.Config,
+    values: options.Values = None,
+    keys: options.Keys = None,
+    dialect: options.Dialect = None,
+    as_json: options.Json = False,
+) -> None:
+    """Show what gpufit reads in a config."""
+    result = gpufit.inspect(
+        config,
+        values=options.pairs(values, "--set"),
+        keys=options.pairs(keys, "--key"),
+        dialect=dialect,
+    )
+    if as_json:
+        print_json(result)
+        return
+    say((str(result.config), "bold"), f" is a {result.dialect} config")
+    say_table([_row(name, setting) for name, setting in result.settings.items()])
+
+
+def _row(name: str, setting: gpufit.Setting) -> list[Piece]:
+    origin = ("" if setting.value is None else "(default or derived)", "dim")
+    return [name, render.value(setting.value, "-"), setting.key or origin]
