@@ -12,6 +12,7 @@ from gpufit.api.results import Change, Estimate, Inspection, Memory, Optimizatio
 from gpufit.devices import Gpu, Profile
 from gpufit.errors import EstimateError, GpufitError
 from gpufit.storage import Applied, Restored
+from gpufit.workload import Workload
 
 __all__ = [
     "Applied",
@@ -26,6 +27,7 @@ __all__ = [
     "Profile",
     "Restored",
     "Setting",
+    "Workload",
     "apply",
     "estimate",
     "gpus",

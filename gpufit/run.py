@@ -15,7 +15,26 @@ Task = Literal[
     "image-classification",
     "feature-extraction",
 ]
-Optimizer = Literal["adamw", "adamw-fused", "sgd", "sgd-momentum"]
+Optimizer = Literal[
+    "adamw",  # torch's default on a GPU, which updates all tensors at once
+    "adamw-fused",
+    "adamw-looped",  # one tensor at a time
+    "adamw-8bit",
+    "adamw-paged-8bit",
+    "adamw-paged-32bit",
+    "adafactor",
+    "rmsprop",
+    "sgd",
+    "sgd-momentum",
+]
+# How a causal model gets from its last hidden states to its loss.
+Head = Literal[
+    "model",  # by its own code, with all logits copied to fp32
+    "chunked",  # in eight chunks, each copied to fp32 (torchtune, axolotl)
+    "sliced",  # logits and loss 128 positions at a time, in their own dtype (LitGPT's LoRA)
+    "sliced-loss",  # the same loss, from whole logits (LitGPT otherwise)
+    "fused",  # tile by tile, keeping no logits (TRL, Liger, Cut Cross-Entropy)
+]
 
 DTYPE_NAMES: dict[str, Dtype] = {
     **dict.fromkeys(["fp32", "float32", "float"], "fp32"),
@@ -43,6 +62,43 @@ class GenericTransformer:
 
 
 @dataclass(frozen=True)
+class UserModel:
+    """A function of the user's, `module:function`, that makes a Workload from a config."""
+
+    function: str
+    config_json: str
+
+
+@dataclass(frozen=True)
+class Lora:
+    rank: int
+    # Module names, "all-linear", a regular expression, or None for peft's choice.
+    targets: tuple[str, ...] | str | None = None
+    dropout: float = 0.0
+    dtype: Dtype = "fp32"
+    also_trained: tuple[str, ...] = ()  # whole modules, trained as copies
+
+
+@dataclass(frozen=True)
+class Quantization:
+    """Frozen linear layers as bitsandbytes stores them."""
+
+    bits: Literal[4, 8]
+    compute: Dtype
+    double: bool = False  # the scales are quantized too
+    upcasts: bool = False  # the other weights go to fp32, as peft's k-bit preparation has it
+
+
+@dataclass(frozen=True)
+class Preference:
+    """Training against a reference model's log-probabilities."""
+
+    paired: bool  # a sample is a chosen and a rejected sequence
+    # A second model, the same one without its adapters, or none in memory.
+    reference: Literal["copy", "same"] | None
+
+
+@dataclass(frozen=True)
 class Loop:
     """The habits of a training loop that move its peak. The defaults are a hand-written loop's."""
 
@@ -56,13 +112,19 @@ class Loop:
     upcasts_outputs: bool = False
     # Whether a decoder builds its key-value cache although it is training.
     use_cache: bool = False
+    # Whether each parameter is updated, and its gradient freed, as soon as that gradient is ready.
+    steps_in_backward: bool = False
+    # Whether an 8-bit optimizer keeps 32-bit state for embeddings, as in the Transformers Trainer.
+    spares_embeddings: bool = False
+    # Whether DistributedDataParallel keeps its own copy of the gradients.
+    ddp: bool = False
 
 
 @dataclass(frozen=True)
 class Run:
     """Everything about a training run that decides its memory."""
 
-    model: TransformersModel | GenericTransformer
+    model: TransformersModel | GenericTransformer | UserModel
     task: Task
     micro_batch: int
     accumulation: int = 1
@@ -77,5 +139,15 @@ class Run:
     optimizer: Optimizer = "adamw"
     attention: Attention = "auto"
     padded: bool | None = None  # None: batches may come either way
+    packed: bool = False  # position ids mark several samples in a row
+    lora: Lora | None = None
+    quantization: Quantization | None = None
+    head: Head = "model"
+    preference: Preference | None = None
     loop: Loop = Loop()
     stand_in: bool = False  # the real run uses other code for the same model
+
+    @property
+    def linear_in_batch(self) -> bool:
+        """Whether tensor sizes can be trusted to follow the batch in a line."""
+        return self.head != "fused" and not isinstance(self.model, UserModel)

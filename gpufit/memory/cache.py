@@ -11,6 +11,7 @@ from functools import cache
 from pathlib import Path
 
 from gpufit.memory.trace import Request, Trace
+from gpufit.run import UserModel
 from gpufit.versions import installed
 
 MOST_TRACES = 2000
@@ -27,6 +28,8 @@ def load(request: Request) -> Trace | None:
 
 
 def store(request: Request, trace: Trace) -> None:
+    if isinstance(request.run.model, UserModel):  # no key can cover all that such code reads
+        return
     path = _path(request)
     with suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -52,8 +52,7 @@ class Estimator:
         batch = request.run.micro_batch
         taken = self._taken[replace(request, run=replace(request.run, micro_batch=0))]
         if batch not in taken:
-            derived = at_batch(batch, taken)
-            if derived:
+            if request.run.linear_in_batch and (derived := at_batch(batch, taken)):
                 return derived
             taken[batch] = self._take(request)
         return taken[batch]

@@ -68,7 +68,7 @@ class Footprint:
         return {
             "weights": alive["weights"],
             "gradients": alive["gradients"],
-            "optimizer": alive["optimizer"],
+            "optimizer": alive["optimizer"] + self.traces[0].paged_bytes,
             "activations": alive["activations"] + alive["inputs"],
             "logits": alive["logits"],
             "workspace": alive["workspace"],
@@ -86,4 +86,5 @@ class Footprint:
         return max(smallest_capacity(trace, peaks) for trace, peaks in self._replays)
 
     def _with_overheads(self, capacity: int) -> int:
-        return capacity + self.margin.on(capacity) + self.context_bytes
+        outside = self.context_bytes + self.traces[0].paged_bytes
+        return capacity + self.margin.on(capacity) + outside

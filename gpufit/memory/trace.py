@@ -66,6 +66,7 @@ class Trace:
     categories: list[Category]
     events: list[int]
     input_bytes: int = 0  # of one micro-batch
+    paged_bytes: int = 0  # optimizer state outside torch's allocator
     batch_norm: bool = False  # the model normalises over the samples of a batch
 
     def then(self, later: Trace) -> Trace:
@@ -77,6 +78,7 @@ class Trace:
             self.categories + later.categories,
             self.events + events,
             self.input_bytes + later.input_bytes,
+            self.paged_bytes + later.paged_bytes,
             self.batch_norm or later.batch_norm,
         )
 

@@ -10,16 +10,11 @@ import tempfile
 from contextlib import ExitStack, suppress
 from typing import IO
 
-from gpufit.errors import EstimateError
+from gpufit.errors import EstimateError, GpufitError
 from gpufit.memory.trace import Request, Trace
 
 # The worker imports what this process would, but nothing from the folder that it happens to run in.
 _START = "import sys; sys.path[:] = sys.argv[1:]; from gpufit.worker.serve import serve; serve()"
-_ENVIRONMENT = {
-    "CUDA_VISIBLE_DEVICES": "",  # a trace must not take the memory that it is asking about
-    "USE_HUB_KERNELS": "0",  # some architectures fetch and run kernels from the hub
-    "HF_HUB_OFFLINE": "1",
-}
 
 
 class UntraceableError(EstimateError):
@@ -45,7 +40,7 @@ class Tracer:
         try:
             pickle.dump(request, process.stdin)
             process.stdin.flush()
-            reply: Trace | tuple[str, str | None] = pickle.load(process.stdout)
+            reply: Trace | GpufitError = pickle.load(process.stdout)
         except (OSError, EOFError, pickle.UnpicklingError):
             status = process.wait()
             log.seek(0)
@@ -55,8 +50,10 @@ class Tracer:
                 ": ".join([f"the tracing process ended with status {status}", *last_lines]),
                 'Check that `python -c "import torch"` works in this environment.',
             ) from None
-        if not isinstance(reply, Trace):
-            raise UntraceableError(*reply)
+        if isinstance(reply, EstimateError):
+            raise UntraceableError(reply.message, reply.hint)
+        if isinstance(reply, GpufitError):
+            raise reply
         return reply
 
     def _start(self) -> tuple[subprocess.Popen[bytes], IO[bytes]]:
@@ -66,7 +63,8 @@ class Tracer:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=log,
-            env=os.environ | _ENVIRONMENT,
+            # A trace must not take the memory that it is asking about.
+            env=os.environ | {"CUDA_VISIBLE_DEVICES": ""},
         )
         self._cleanup.enter_context(process)
         self._cleanup.callback(process.kill)  # it holds nothing worth an orderly exit

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from gpufit.memory.trace import Kernels
-from gpufit.worker import attention, autocast, values
+from gpufit.worker import attention, autocast, recurrent, values
 
 aten = torch.ops.aten
 
@@ -34,6 +34,7 @@ def _install() -> torch.library.Library:
     library.impl("softmax.int", _softmax(aten._softmax), "AutogradMeta")
     library.impl("log_softmax.int", _softmax(aten._log_softmax), "AutogradMeta")
     autocast.install(library)
+    recurrent.install(library)
     values.keep_literals()
     # Optimizers and clipping choose their multi-tensor kernels by these lists.
     for module in ("torch.optim.optimizer", "torch.utils._foreach_utils"):

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import os
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,9 +13,14 @@ import torch
 from gpufit.errors import EstimateError
 from gpufit.run import Run, Task, TransformersModel
 from gpufit.worker import attention
+from gpufit.worker.adapters import add_adapters
+from gpufit.worker.heads import head_loss
+from gpufit.worker.preference import with_preference
 from gpufit.worker.tensors import DTYPES
 from gpufit.workload import Workload
 
+# Some architectures would fetch kernels from the hub and run them.
+os.environ.update(HF_HUB_OFFLINE="1", USE_HUB_KERNELS="0")
 try:
     import transformers
 except ModuleNotFoundError:
@@ -55,8 +62,14 @@ def transformers_workload(source: TransformersModel, run: Run) -> Workload:
             raise EstimateError(f"{type(model).__name__} does not support checkpointing")
         renamed = getattr(model, "activation_checkpointing_enable", None)
         (renamed or model.gradient_checkpointing_enable)({"use_reentrant": False})
-    loss = _feature_loss if run.task == "feature-extraction" else _model_loss
-    return Workload(model, partial(_batch, config, run), loss)
+    if run.lora:
+        add_adapters(model, run.lora, run)
+    workload = Workload(model, partial(_batch, config, run))
+    if run.preference:
+        return with_preference(workload, run.preference, run)
+    if run.task == "feature-extraction":
+        return replace(workload, loss=_feature_loss)
+    return workload if run.head == "model" else replace(workload, loss=partial(head_loss, run.head))
 
 
 def _config(source: TransformersModel, run: Run) -> Any:
@@ -93,7 +106,7 @@ def _attention(run: Run) -> str | None:
         return None if run.attention == "auto" else run.attention
     if not hasattr(transformers, "AttentionMaskInterface"):  # before 4.53
         return "sdpa"
-    masks: Any = transformers.AttentionMaskInterface
+    masks = transformers.AttentionMaskInterface
     transformers.AttentionInterface.register(_FLASH, _flash_attention)
     masks.register(_FLASH, masks()["flash_attention_2"])
     return _FLASH
@@ -130,6 +143,8 @@ def _batch(config: Any, run: Run, rows: int) -> dict[str, torch.Tensor]:
     if run.padded:
         batch["attention_mask"] = torch.ones_like(ids)
         batch["attention_mask"][-1, -1] = 0
+    if run.packed:
+        batch["position_ids"] = torch.arange(run.seq_len).repeat(rows, 1) % -(-run.seq_len // 2)
     if run.task == "sequence-classification":
         batch["labels"] = classes
     elif run.task != "feature-extraction":
@@ -140,10 +155,6 @@ def _batch(config: Any, run: Run, rows: int) -> dict[str, torch.Tensor]:
 def _ordinary_token(config: Any) -> int:
     special = [value for key, value in config.to_dict().items() if key.endswith("_token_id")]
     return next(token for token in range(len(special) + 1) if token not in special)
-
-
-def _model_loss(model: torch.nn.Module, batch: dict[str, torch.Tensor]) -> Any:
-    return model(**batch)
 
 
 def _feature_loss(model: torch.nn.Module, batch: dict[str, torch.Tensor]) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any
 
 import torch
@@ -30,19 +31,27 @@ class Training:
     def __init__(self, workload: Workload, run: Run, device: str, observer: Observer) -> None:
         self._workload, self._run, self._device, self._observer = workload, run, device, observer
         self._parameters = [p for p in workload.model.parameters() if p.requires_grad]
-        self._optimizer = (
-            workload.optimizer(self._parameters)
-            if workload.optimizer
-            else make_optimizer(run.optimizer, workload.model)
-        )
         self._outputs: Any = None
+        make = workload.optimizer or partial(make_optimizer, run, workload.model)
+        if run.loop.steps_in_backward:
+            self._optimizers = [make([parameter]) for parameter in self._parameters]
+            for parameter, optimizer in zip(self._parameters, self._optimizers, strict=True):
+                parameter.register_post_accumulate_grad_hook(partial(self._update_now, optimizer))
+        else:
+            self._optimizers = [make(self._parameters)]
+        with observer.labelling("gradients"):
+            self._buckets = [torch.empty_like(p) for p in self._parameters if run.loop.ddp]
+
+    @property
+    def paged_bytes(self) -> int:
+        return sum(getattr(optimizer, "paged_bytes", 0) for optimizer in self._optimizers)
 
     def step(self) -> None:
         """One optimizer step, over all its micro-batches."""
         run, loop = self._run, self._run.loop
         self._workload.model.train()
         if loop.zero_grad == "before-forward":
-            self._optimizer.zero_grad()
+            self._zero_grad()
         batches: Iterable[Any] = (self._batch() for _ in range(run.accumulation))
         for index, batch in enumerate(list(batches) if loop.prefetches else batches):
             self._outputs = self._forward(batch)
@@ -50,15 +59,16 @@ class Training:
             if loop.outputs_until == "backward":
                 self._outputs = None
             if loop.zero_grad == "before-backward" and index == 0:
-                self._optimizer.zero_grad()
+                self._zero_grad()
             loss.backward()
             self._observer.label(tensors_in([p.grad for p in self._parameters]), "gradients")
-        with self._observer.labelling("optimizer"):
-            if loop.clips:
-                torch.nn.utils.clip_grad_norm_(self._parameters, 1.0)
-            self._optimizer.step()
+        if not loop.steps_in_backward:
+            with self._observer.labelling("optimizer"):
+                if loop.clips:
+                    torch.nn.utils.clip_grad_norm_(self._parameters, 1.0)
+                self._optimizers[0].step()
         if loop.zero_grad == "after-step":
-            self._optimizer.zero_grad()
+            self._zero_grad()
         if loop.outputs_until == "step-end":
             self._outputs = None
 
@@ -67,17 +77,36 @@ class Training:
         with torch.no_grad():
             self._forward(self._batch())
 
+    def _zero_grad(self) -> None:
+        for parameter in self._parameters:
+            parameter.grad = None
+
+    def _update_now(self, optimizer: torch.optim.Optimizer, parameter: torch.Tensor) -> None:
+        self._observer.label(tensors_in(parameter.grad), "gradients")
+        with self._observer.labelling("optimizer"):
+            optimizer.step()
+        parameter.grad = None
+
     def _batch(self) -> Any:
         batch = self._workload.batch(self._run.micro_batch)
         with self._observer.labelling("inputs"):
             return map_tensors(lambda tensor: tensor.to(self._device), batch)
 
     def _forward(self, batch: Any) -> Any:
+        forward = self._workload.loss or _call_model
         if self._run.autocast is None:
-            return self._workload.loss(self._workload.model, batch)
+            return forward(self._workload.model, batch)
         with torch.autocast(self._device, dtype=DTYPES[self._run.autocast]):
-            outputs = self._workload.loss(self._workload.model, batch)
+            outputs = forward(self._workload.model, batch)
         return map_tensors(_upcast, outputs) if self._run.loop.upcasts_outputs else outputs
+
+
+def _call_model(model: Any, batch: Any) -> Any:
+    if hasattr(model, "training_step"):
+        return model.training_step(batch, 0)
+    if isinstance(batch, Mapping):
+        return model(**batch)
+    return model(*batch) if isinstance(batch, (tuple, list)) else model(batch)
 
 
 def _upcast(tensor: torch.Tensor) -> torch.Tensor:

@@ -2,15 +2,61 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
+from torch.nn import Parameter
 
-from gpufit.run import Optimizer
+from gpufit.run import Run
+
+# From bitsandbytes/optim/optimizer.py.
+SMALLEST_8BIT = 4096
+SMALLEST_PAGED = 100_000
+STATE_BLOCK = 256
 
 
-def make_optimizer(name: Optimizer, model: torch.nn.Module) -> torch.optim.Optimizer:
-    parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    if name == "adamw":
-        return torch.optim.AdamW(parameters, foreach=True)
+class BitsAndBytesAdam(torch.optim.Optimizer):
+    """Allocates what bitsandbytes' Adam does, without the package. It updates nothing."""
+
+    def __init__(self, parameters: list[Parameter], narrow: set[Parameter], paged: bool) -> None:
+        super().__init__(parameters, {})
+        self._narrow, self._paged = narrow, paged
+        self.paged_bytes = 0  # in CUDA's managed memory, outside torch's allocator
+
+    def step(self, closure: Any = None) -> Any:
+        for parameter in self.param_groups[0]["params"]:
+            if parameter.grad is not None and parameter not in self.state:
+                self.state[parameter] = {
+                    "tensors": self._moment(parameter) + self._moment(parameter)
+                }
+
+    def _moment(self, parameter: Parameter) -> list[torch.Tensor]:
+        count = parameter.numel()
+        narrow = parameter in self._narrow and count >= SMALLEST_8BIT
+        values, scales = (count, 4 * -(-count // STATE_BLOCK)) if narrow else (4 * count, 0)
+        if self._paged and count >= SMALLEST_PAGED:
+            self.paged_bytes += values
+            values = 0
+        return [parameter.new_empty(size, dtype=torch.uint8) for size in (values, scales)]
+
+
+def make_optimizer(
+    run: Run, model: torch.nn.Module, parameters: list[Parameter]
+) -> torch.optim.Optimizer:
+    name = run.optimizer
+    if name.endswith("bit"):
+        narrow = set(parameters) if name.endswith("8bit") else set()
+        if run.loop.spares_embeddings:
+            narrow -= {m.weight for m in model.modules() if isinstance(m, torch.nn.Embedding)}
+        return BitsAndBytesAdam(parameters, narrow, paged="paged" in name)
     if name == "adamw-fused":
         return torch.optim.AdamW(parameters, fused=True)
+    if name.startswith("adamw"):
+        return torch.optim.AdamW(parameters, foreach=name == "adamw")
+    if name == "adafactor":
+        from transformers.optimization import Adafactor
+
+        return Adafactor(parameters, lr=1e-3, scale_parameter=False, relative_step=False)
+    if name == "rmsprop":
+        return torch.optim.RMSprop(parameters, foreach=True)
     return torch.optim.SGD(parameters, momentum=0.9 if name == "sgd-momentum" else 0, foreach=True)

@@ -24,7 +24,7 @@ class Recorder(TorchDispatchMode, Observer):
     """Sees each operation below autograd, and follows its outputs through weak references."""
 
     def __init__(self, kernels: Kernels, model: torch.nn.Module) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self._kernels = kernels
         self._values = Values()
         self._sizes: list[int] = []

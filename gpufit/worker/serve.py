@@ -8,7 +8,7 @@ import pickle
 import sys
 import warnings
 
-from gpufit.errors import GpufitError
+from gpufit.errors import EstimateError, GpufitError
 from gpufit.memory.trace import Request, Trace
 
 
@@ -31,13 +31,13 @@ def serve() -> None:
         gc.freeze()
 
 
-def _answer(request: Request) -> Trace | tuple[str, str | None]:
+def _answer(request: Request) -> Trace | GpufitError:
     try:
         from gpufit.worker.tracing import trace
 
         return trace(request)
     except GpufitError as error:
-        return error.message, error.hint
+        return error
     except Exception as error:
         reason = str(error).strip().partition("\n")[0][:300]
-        return f"the model could not be traced ({type(error).__name__}: {reason})", None
+        return EstimateError(f"the model could not be traced ({type(error).__name__}: {reason})")

@@ -8,12 +8,13 @@ import torch
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from gpufit.memory.trace import Request, Trace
-from gpufit.run import GenericTransformer, Run
+from gpufit.run import GenericTransformer, Run, UserModel
 from gpufit.worker import cuda
 from gpufit.worker.generic import generic_workload
 from gpufit.worker.loop import Training
 from gpufit.worker.recorder import Recorder
 from gpufit.worker.tensors import size_bytes, tensors_in
+from gpufit.worker.user import user_workload
 from gpufit.workload import Workload
 
 # The first step creates the optimizer's state, so the second is the first typical one.
@@ -37,6 +38,7 @@ def trace(request: Request) -> Trace:
     taken = replace(
         recorder.trace(),
         input_bytes=sum(map(size_bytes, tensors_in(workload.batch(run.micro_batch)))),
+        paged_bytes=training.paged_bytes,
         batch_norm=any(isinstance(module, _BatchNorm) for module in workload.model.modules()),
     )
     # What outlasts an evaluation, the weights above all, is there from the training before it.
@@ -46,6 +48,8 @@ def trace(request: Request) -> Trace:
 def build_workload(run: Run) -> Workload:
     if isinstance(run.model, GenericTransformer):
         return generic_workload(run.model, run)
+    if isinstance(run.model, UserModel):
+        return user_workload(run.model, run)
     # Importing Transformers takes seconds, and it is optional.
     from gpufit.worker.hf import transformers_workload
 

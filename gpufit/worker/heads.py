@@ -1,0 +1,79 @@
+"""The ways in which frameworks get from a causal model's hidden states to its loss."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch.nn.functional import cross_entropy
+
+from gpufit.run import Head
+
+CHUNKS = 8  # torchtune's and axolotl's default
+SLICE = 128  # LitGPT's chunk size
+# TRL's kernels/chunked_logprob.py
+TILE_TOKENS = 4096
+TILE_CLASSES = 32768
+
+Project = Callable[[torch.Tensor], torch.Tensor]
+
+
+def head_loss(head: Head, model: Any, batch: dict[str, torch.Tensor]) -> Any:
+    inputs = dict(batch)
+    labels = inputs.pop("labels")
+    hidden = model.base_model(**inputs).last_hidden_state
+    layer = model.get_output_embeddings()
+    project = partial(_logits, layer, getattr(model.config, "final_logit_softcapping", None))
+    if head == "fused":
+        return _TiledLoss.apply(hidden, layer.weight)
+    if head == "chunked":
+        chunks = [project(part) for part in hidden.chunk(CHUNKS, dim=1)]
+        return sum(map(lambda a, b: _loss(a.float(), b), chunks, labels.chunk(CHUNKS, dim=1)))
+    if not model.training:  # LitGPT validates in one piece
+        logits = project(hidden)
+        return _loss(logits[:, :-1], labels[:, 1:]), logits
+    if head == "sliced":
+        slices = [project(part) for part in hidden.split(SLICE, dim=1)]
+    else:
+        slices = list(project(hidden).split(SLICE, dim=1))
+    return sum(map(_loss, slices, labels.split(SLICE, dim=1))), slices
+
+
+def _logits(layer: Project, cap: float | None, hidden: torch.Tensor) -> torch.Tensor:
+    return torch.tanh(layer(hidden) / cap) * cap if cap else layer(hidden)
+
+
+def _loss(logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+    return cross_entropy(logits.flatten(0, 1), labels.flatten(), reduction="sum")
+
+
+class _TiledLoss(torch.autograd.Function):
+    """Allocates as TRL's fused head does: one tile of logits, and gradients summed in fp32."""
+
+    @staticmethod
+    def forward(ctx: Any, hidden: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+        ctx.save_for_backward(hidden, weight)
+        _tile(hidden, weight)
+        return hidden.new_empty((), dtype=torch.float32)
+
+    @staticmethod
+    def backward(ctx: Any, _: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        inputs = ctx.saved_tensors
+        sums = [
+            torch.empty_like(tensor, dtype=torch.float32) if needed else None
+            for tensor, needed in zip(inputs, ctx.needs_input_grad, strict=True)
+        ]
+        tile = _tile(*inputs)
+        gradients = tuple(
+            None if total is None else total.to(tensor.dtype)
+            for total, tensor in zip(sums, inputs, strict=True)
+        )
+        del tile
+        return gradients
+
+
+def _tile(hidden: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+    tokens = hidden.shape[:-1].numel()
+    return hidden.new_empty(min(tokens, TILE_TOKENS), min(len(weight), TILE_CLASSES))

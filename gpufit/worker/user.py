@@ -1,0 +1,126 @@
+"""The workload that a function of the user's makes."""
+
+from __future__ import annotations
+
+import importlib
+import json
+import runpy
+import sys
+import traceback
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from gpufit.errors import EstimateError, GpufitError
+from gpufit.run import Run, UserModel
+from gpufit.worker.tensors import DTYPES, map_tensors
+from gpufit.workload import Workload
+
+
+def user_workload(source: UserModel, run: Run) -> Workload:
+    """Built on the default device, or by way of the CPU where the code needs real values."""
+    device = torch.get_default_device()
+    with torch.device("cpu"):  # a module may compute as it is imported
+        function = _load(source.function)
+    try:
+        workload = _call(function, source)
+    except GpufitError:
+        with torch.device("cpu"):
+            workload = _call(function, source)
+    _move(workload.model, device)
+    if run.weights != "fp32":
+        workload = _in_dtype(workload, DTYPES[run.weights])
+    model: Any = workload.model
+    if not workload.optimizer and hasattr(model, "configure_optimizers"):
+        return replace(workload, optimizer=lambda _: _only_optimizer(model.configure_optimizers()))
+    return workload
+
+
+@cache
+def _load(name: str) -> Callable[[Any], Any]:
+    where, _, function = name.rpartition(":")
+    sys.path.insert(0, str(Path.cwd()))
+    try:
+        if where.endswith(".py"):
+            sys.path.insert(0, str(Path(where).resolve().parent))
+            names = runpy.run_path(where, run_name=Path(where).stem)
+        else:
+            names = vars(importlib.import_module(where))
+    except (Exception, SystemExit) as error:
+        raise _failure(f"importing {where}", error) from None
+    found: Callable[[Any], Any] | None = names.get(function)
+    if not callable(found):
+        raise GpufitError(f"{where} has no function named {function}", "Correct --workload.")
+    return found
+
+
+def _call(function: Callable[[Any], Any], source: UserModel) -> Workload:
+    try:
+        made = function(json.loads(source.config_json))
+    except (Exception, SystemExit) as error:
+        raise _failure(source.function, error) from None
+    if isinstance(made, tuple) and len(made) == 2:
+        made = Workload(*made)
+    if not (
+        isinstance(made, Workload)
+        and isinstance(made.model, torch.nn.Module)
+        and callable(made.batch)
+    ):
+        raise GpufitError(
+            f"{source.function} returned no usable workload",
+            "Return gpufit.Workload(model, batch), where batch(size) makes a batch.",
+        )
+    return made
+
+
+def _failure(what: str, error: BaseException) -> GpufitError:
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if Path(frame.filename).resolve().is_relative_to(Path.cwd())]
+    place = f" at {Path(own[-1].filename).name}:{own[-1].lineno}" if own else ""
+    message = f"{what} raised {type(error).__name__}{place}: {error}"
+    return GpufitError(message, "Mend the code, or correct --workload.")
+
+
+def _move(model: torch.nn.Module, device: torch.device) -> None:
+    """Unlike `model.to("meta")`, this keeps tied weights tied."""
+    moved: dict[torch.Tensor, torch.Tensor] = {}
+    for module in model.modules():
+        for name, tensor in [*module._parameters.items(), *module._buffers.items()]:
+            if tensor is None or tensor.device == device:
+                continue
+            if tensor not in moved:
+                copy = tensor.detach().to(device)
+                is_weight = isinstance(tensor, torch.nn.Parameter)
+                moved[tensor] = (
+                    torch.nn.Parameter(copy, tensor.requires_grad) if is_weight else copy
+                )
+            setattr(module, name, moved[tensor])
+
+
+def _in_dtype(workload: Workload, dtype: torch.dtype) -> Workload:
+    workload.model.to(dtype)
+    cast = partial(map_tensors, lambda t: t.to(dtype) if t.is_floating_point() else t)
+    return replace(workload, batch=lambda size: cast(workload.batch(size)))
+
+
+def _only_optimizer(configured: Any) -> torch.optim.Optimizer:
+    """From any of the shapes that `configure_optimizers` may return."""
+    found = list(_optimizers_in(configured))
+    if len(found) != 1:
+        raise EstimateError(
+            f"configure_optimizers gave {len(found)} optimizers, and gpufit traces one",
+            "Give the Workload an `optimizer` and a `loss` that cover them all.",
+        )
+    return found[0]
+
+
+def _optimizers_in(value: Any) -> list[torch.optim.Optimizer]:
+    if isinstance(value, torch.optim.Optimizer):
+        return [value]
+    items = value.values() if isinstance(value, dict) else value
+    nested = items if isinstance(value, (dict, list, tuple)) else ()
+    return [optimizer for item in nested for optimizer in _optimizers_in(item)]
