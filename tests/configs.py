@@ -3,10 +3,11 @@
 import json
 from pathlib import Path
 
+from gpufit.api.opening import checked
+from gpufit.configs.hints import Hints
+from gpufit.configs.source import Source
+from gpufit.configs.step import Notes
 from gpufit.dialects import read_config
-from gpufit.dialects.hints import Hints
-from gpufit.dialects.reading import Notes
-from gpufit.dialects.source import Source
 from gpufit.documents import dotted, parse_document
 from gpufit.models.card import ModelCard
 from tests.model_configs import MODELS
@@ -19,7 +20,9 @@ def read(content, model=None, keys=None, dialect=None, **values):
     text = content if isinstance(content, str) else json.dumps(content, indent=1)
     document = parse_document(text.encode(), Path("train.yaml"))
     card = ModelCard(model, MODELS[model]) if model else None
-    return read_config(Source(document, Hints.parse(values, keys or {}, dialect), card=card))
+    return checked(
+        read_config(Source(document, Hints.parse(values, keys or {}, dialect), card=card))
+    )
 
 
 def describe(config, capability=AMPERE):

@@ -12,6 +12,15 @@ from gpufit.planning.plan import Plan
 from gpufit.planning.planner import Planner
 from gpufit.units import to_mib
 
+_MILDEST_FIRST = (
+    ["chunked-loss"],
+    ["optimizer"],
+    ["lora"],
+    ["quantize"],
+    ["lora", "quantize"],
+    ["chunked-loss", "optimizer", "lora", "quantize"],
+)
+
 
 def advice_when_nothing_fits(planner: Planner, assessor: Assessor, start: Plan) -> list[str]:
     least = _least(planner, assessor, planner.smallest(start))
@@ -21,10 +30,11 @@ def advice_when_nothing_fits(planner: Planner, assessor: Assessor, start: Plan) 
         + ", ".join(f"{name} {to_mib(size):,}" for name, size in parts)
         + "."
     ]
-    for lever in sorted(planner.levers.kept):
-        freer = replace(planner.levers, kept=planner.levers.kept - {lever})
-        if replace(planner, levers=freer).could_fit(start):
+    levers = planner.levers
+    for lever in sorted(levers.kept):
+        if replace(planner, levers=replace(levers, kept=levers.kept - {lever})).could_fit(start):
             advice.append(f"It would fit without --keep {lever}.")
+    advice += _what_to_allow(planner, start)
     if not planner.may_cut and replace(planner, may_cut=True).could_fit(start):
         advice.append(
             "Shorter samples or fewer layers would fit, but this budget is no ground for such "
@@ -41,6 +51,22 @@ def advice_when_nothing_fits(planner: Planner, assessor: Assessor, start: Plan) 
         else "No single known GPU is large enough."
     )
     return advice
+
+
+def _what_to_allow(planner: Planner, start: Plan) -> list[str]:
+    """The mildest levers that would be enough: without a cut if any are, and else with one."""
+    levers = planner.levers
+    choices = [
+        [lever for lever in choice if lever not in levers.allowed | levers.kept]
+        for choice in _MILDEST_FIRST
+    ]
+    for may_cut in sorted({False, planner.may_cut}):
+        for extra in filter(None, choices):
+            freer = replace(levers, allowed=levers.allowed | set(extra))
+            if replace(planner, levers=freer, may_cut=may_cut).could_fit(start):
+                shorter = ", with shorter samples" if may_cut else ""
+                return [f"It would fit with --allow {','.join(extra)}{shorter}."]
+    return ["No --allow is enough, with the keys that this kind of file has."]
 
 
 def _least(planner: Planner, assessor: Assessor, plan: Plan) -> Footprint:

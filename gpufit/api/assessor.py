@@ -4,43 +4,41 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
-from pathlib import Path
+from contextvars import ContextVar
+from dataclasses import dataclass
 
 from gpufit.api.results import Estimate, Memory
+from gpufit.configs.dialect import Dialect
+from gpufit.configs.step import Notes
 from gpufit.devices import Target
-from gpufit.dialects import read_config
-from gpufit.dialects.base import Dialect
-from gpufit.dialects.hints import Hints
-from gpufit.dialects.reading import Notes
-from gpufit.dialects.source import Source
-from gpufit.documents import read_document
+from gpufit.dialects.common.workload import workload_run
 from gpufit.errors import EstimateError
 from gpufit.memory import cache
 from gpufit.memory.estimator import Estimator
 from gpufit.memory.footprint import Footprint
 from gpufit.memory.trace import Kernels, Request, Trace
 from gpufit.memory.tracer import Tracer
-from gpufit.models.lookup import find_model
+from gpufit.run import Run
 from gpufit.units import MIB, to_mib
 
 Progress = Callable[[str], None]
 
 
-def open_config(path: str | Path, hints: Hints) -> Dialect:
-    return read_config(Source(read_document(Path(path)), hints))
+_shared_tracer: ContextVar[Tracer | None] = ContextVar("tracer", default=None)
 
 
-def with_model(config: Dialect, models_dir: Path | None) -> Dialect:
-    """The config with its model's card, or with the reason why there is none."""
-    if config.model is None:
-        return config
-    source = config.source
-    try:
-        card = find_model(config.model, source.document.path.parent, models_dir)
-    except EstimateError as error:
-        return type(config)(replace(source, card_error=error))
-    return type(config)(replace(source, card=card))
+@contextmanager
+def one_worker() -> Iterator[Tracer]:
+    """All commands within share a worker, and so pay for importing torch once."""
+    if tracer := _shared_tracer.get():
+        yield tracer
+        return
+    with closing(Tracer()) as tracer:
+        token = _shared_tracer.set(tracer)
+        try:
+            yield tracer
+        finally:
+            _shared_tracer.reset(token)
 
 
 @contextmanager
@@ -56,7 +54,7 @@ def tracing(progress: Progress | None) -> Iterator[Estimator]:
         cache.store(request, trace)
         return trace
 
-    with closing(Tracer()) as tracer:
+    with one_worker() as tracer:
         yield Estimator(take)
 
 
@@ -65,22 +63,22 @@ class Assessor:
     target: Target
     estimator: Estimator
 
-    def notes(self, config: Dialect) -> Notes:
-        notes = Notes()
-        config.describe(notes, self.target.capability)
-        return notes
+    def describe(self, config: Dialect) -> tuple[Run, Notes]:
+        notes, function = Notes(), config.source.hints.workload
+        if function:
+            return workload_run(config, function, notes), notes
+        return config.describe(notes, self.target.capability), notes
 
     def footprint(self, config: Dialect) -> Footprint:
         """Raises EstimateError if the config cannot be traced."""
         target = self.target
-        run = config.describe(Notes(), target.capability)
+        run, _ = self.describe(config)
         kernels = Kernels.of(target.capability, flash=target.flash)
         return self.estimator.footprint(run, kernels, target.context_bytes)
 
     def estimate(self, config: Dialect) -> Estimate:
-        notes = Notes()
         try:
-            run = config.describe(notes, self.target.capability)
+            run, notes = self.describe(config)
             footprint = self.footprint(config)
         except EstimateError as error:
             return self.unverified(config, f"Not traced: {error.message}. {error.hint or ''}")
@@ -96,7 +94,7 @@ class Assessor:
             self.target.budget_bytes // MIB,
             _memory(footprint),
             [*self.target.assumptions, *notes.assumptions],
-            [*notes.doubts, *repairs, *notes.warnings, *self.target.warnings],
+            [*notes.doubts, *repairs, *notes.warnings, *self._cautions(config)],
         )
 
     def unverified(self, config: Dialect, reason: str) -> Estimate:
@@ -108,12 +106,15 @@ class Assessor:
             self.target.budget_bytes // MIB,
             None,
             list(self.target.assumptions),
-            [reason.strip(), *self._repairs(config), *self.target.warnings],
+            [reason.strip(), *self._repairs(config), *self._cautions(config)],
         )
+
+    def _cautions(self, config: Dialect) -> list[str]:
+        return [*config.cautions(), *self.target.warnings]
 
     def _repairs(self, config: Dialect) -> list[str]:
         steps = config.repairs(self.target.capability)
-        return [f"The config cannot run as it is: {step.reason}." for step in steps]
+        return [f"As it is, the config fails or crawls: {step.reason}." for step in steps]
 
 
 def _memory(footprint: Footprint) -> Memory:

@@ -6,7 +6,9 @@ import difflib
 
 from gpufit.api.assessor import Assessor
 from gpufit.api.results import Change
-from gpufit.dialects.base import Dialect
+from gpufit.api.writing import Written
+from gpufit.configs.dialect import Dialect
+from gpufit.configs.source import Source
 from gpufit.documents import REMOVE, Document, dotted
 from gpufit.errors import EstimateError
 from gpufit.planning.plan import Plan
@@ -15,25 +17,45 @@ from gpufit.units import to_mib
 
 def list_changes(original: Dialect, plan: Plan, assessor: Assessor | None) -> list[Change]:
     """Each step's saving is on top of the steps listed before it."""
-    changes = []
+    source, changes = original.source, []
+    steps = sorted(plan.steps, key=lambda step: step.lever != "batch")
+    last_writer = {key: step for step in plan.steps for key in step.edits}
     config, required = original, _required_mib(original, assessor)
-    for step in sorted(plan.steps, key=lambda step: step.lever != "batch"):
-        config, before = config.edited(step.edits), required
-        required = _required_mib(config, assessor)
+    for step in steps:
+        edits = {key: new for key, new in step.edits.items() if last_writer[key] is step}
+        config = config.edited(edits)
+        edits = {key: new for key, new in edits.items() if new != source.get(key)}
+        if not edits:
+            continue
+        before, required = required, _required_mib(config, assessor)
         saving = None if before is None or required is None else before - required
-        for position, (key, new) in enumerate(step.edits.items(), 1):
+        for position, (key, new) in enumerate(edits.items(), 1):
+            document, inner = source.home(key)
             change = Change(
-                original.source.document.path,
-                dotted(key),
-                original.source.get(key),
+                document.path,
+                dotted(inner),
+                source.get(key),
                 None if new is REMOVE else new,
                 step.lever,
                 saving if position == 1 or saving is None else 0,
                 step.affects,
-                step.reason if position == len(step.edits) else "",
+                step.reason
+                if position == min(len(edits), 2 if step.lever == "batch" else 1)
+                else "",
             )
             changes.append(change)
     return changes
+
+
+def relinking(original: Source, new: Written, changes: list[Change]) -> list[Change]:
+    """The change that points the config at its own copy of a linked file."""
+    if not original.link or not new.companion:
+        return []
+    key = original.link.key
+    old_name, new_name = (Source(s.document).get(key) for s in (original, new.source))
+    path = original.document.path
+    lever = next((change.lever for change in changes if change.file != path), "batch")
+    return [Change(path, dotted(key), old_name, new_name, lever, 0, "speed", "its own copy")]
 
 
 def _required_mib(config: Dialect, assessor: Assessor | None) -> int | None:
@@ -43,9 +65,18 @@ def _required_mib(config: Dialect, assessor: Assessor | None) -> int | None:
         return None
 
 
-def unified_diff(old: Document, new: Document) -> str:
-    name = old.path.name
-    lines = difflib.unified_diff(
-        old.text.splitlines(), new.text.splitlines(), name, f"{name} (optimized)", lineterm=""
+def unified_diff(original: Source, new: Written) -> str:
+    pairs: list[tuple[Document, Document]] = [(original.document, new.source.document)]
+    if original.link and new.companion:
+        pairs.append((original.link.document, new.companion))
+    return "".join(
+        f"{line}\n"
+        for old, edited in pairs
+        for line in difflib.unified_diff(
+            old.text.splitlines(),
+            edited.text.splitlines(),
+            old.path.name,
+            f"{old.path.name} (optimized)",
+            lineterm="",
+        )
     )
-    return "".join(f"{line}\n" for line in lines)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
-from gpufit.api.assessor import Assessor, Progress, open_config, tracing, with_model
+from gpufit.api.assessor import Assessor, Progress, tracing
+from gpufit.api.opening import checked, open_config, with_model
 from gpufit.api.results import Estimate
 from gpufit.devices import resolve_target
-from gpufit.dialects.hints import Hints
 from gpufit.models.lookup import models_directory
 
 
@@ -23,6 +24,7 @@ def estimate(
     keys: Mapping[str, str] | None = None,
     dialect: str | None = None,
     models_dir: str | Path | None = None,
+    workload: str | None = None,
     progress: Progress | None = None,
 ) -> Estimate:
     """Whether a config fits, and where its memory goes.
@@ -30,10 +32,11 @@ def estimate(
     The arguments are the command's options; `values` is --set and `keys` is --key.
     `progress` is called with a line of text before each trace.
     """
-    read = open_config(config, Hints.parse(values or {}, keys or {}, dialect))
+    read = checked(open_config(config, values, keys, dialect, workload))
     target = resolve_target(
         target_vram=target_vram, gpu=gpu, device=device, memory_fraction=memory_fraction
     )
     read = with_model(read, models_directory(models_dir))
     with tracing(progress) as estimator:
-        return Assessor(target, estimator).estimate(read)
+        result = Assessor(target, estimator).estimate(read)
+    return replace(result, warnings=[*result.warnings, *read.overruled()])

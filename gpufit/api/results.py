@@ -18,6 +18,7 @@ class Inspection:
     config: Path
     dialect: str
     settings: dict[str, Setting]
+    warnings: list[str]
 
 
 @dataclass(frozen=True)

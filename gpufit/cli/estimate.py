@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument
 
 import gpufit
+from gpufit.api.assessor import one_worker
 from gpufit.cli import options, render
 from gpufit.cli.output import print_json, say, showing_progress
 
@@ -27,13 +28,14 @@ def run(
     keys: options.Keys = None,
     dialect: options.Dialect = None,
     models_dir: options.ModelsDir = None,
+    workload: options.Workload = None,
     as_json: options.Json = False,
 ) -> int:
     """Say whether configs fit, and where the memory goes.
 
     Exits with 1 if any is too big, or else with 3 if any could not be verified.
     """
-    with showing_progress() as progress:
+    with one_worker(), showing_progress() as progress:
         results = [
             gpufit.estimate(
                 config,
@@ -45,6 +47,7 @@ def run(
                 keys=options.pairs(keys, "--key"),
                 dialect=dialect,
                 models_dir=models_dir,
+                workload=workload,
                 progress=progress,
             )
             for config in configs

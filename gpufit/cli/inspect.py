@@ -24,8 +24,9 @@ def run(
     if as_json:
         print_json(result)
         return
-    say((str(result.config), "bold"), f" is a {result.dialect} config")
+    say((str(result.config), "bold"), f" is read as: {result.dialect}")
     say_table([_row(name, setting) for name, setting in result.settings.items()])
+    render.warnings(result.warnings)
 
 
 def _row(name: str, setting: gpufit.Setting) -> list[Piece]:

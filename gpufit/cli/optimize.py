@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
@@ -47,7 +46,7 @@ def run(
         float | None, Option(metavar="F", help="What the rules multiply the batch by (0.5).")
     ] = None,
     output: Annotated[
-        Path | None, Option("--output", "-o", metavar="PATH", help="Write the copy here.")
+        str | None, Option("--output", "-o", metavar="PATH", help="Write the copy here.")
     ] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Write nothing.")] = False,
     diff: Annotated[bool, Option("--diff", help="Show the changed lines.")] = False,
@@ -58,6 +57,7 @@ def run(
     keys: options.Keys = None,
     dialect: options.Dialect = None,
     models_dir: options.ModelsDir = None,
+    workload: options.Workload = None,
     as_json: options.Json = False,
 ) -> int:
     """Write a copy of a config that fits the GPU."""
@@ -75,6 +75,7 @@ def run(
             keys=options.pairs(keys, "--key"),
             dialect=dialect,
             models_dir=models_dir,
+            workload=workload,
             keep=keep or (),
             allow=allow or (),
             strategy=chosen,
@@ -95,7 +96,8 @@ def run(
         render.applied(applied)
     elif result.output:
         say(f"Wrote {quoted(result.output)}")
-        say("Use it as it is, or run: gpufit apply --backup")
+        advice = "Use it as it is," if result.verdict == "fits" else "Try it,"
+        say(f"{advice} or put it in place with: gpufit apply --backup")
     else:
         say("Nothing was written." if result.advice else "Nothing was written (--dry-run).")
     return 1 if result.verdict == "too_big" else 0
@@ -145,7 +147,7 @@ def _row(change: gpufit.Change, result: gpufit.Optimization) -> list[Piece]:
     saving = change.saves_mib or 0
     remarks = [
         f"{'saves' if saving > 0 else 'costs'} {abs(saving):,} MiB" if saving else "",
-        change.reason if change.lever == "batch" or not saving else "",
+        change.reason,
         "changes the experiment" if change.affects == "experiment" and change.reason else "",
     ]
     return [

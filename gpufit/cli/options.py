@@ -7,8 +7,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from gpufit.dialects import DIALECTS
-from gpufit.dialects.hints import FACTS, SETTINGS
+from gpufit.configs.hints import FACTS, SETTINGS
+from gpufit.dialects import NAMES
 from gpufit.errors import GpufitError
 
 Config = Annotated[Path, Argument(help="A training config.", readable=False)]
@@ -42,13 +42,18 @@ Keys = Annotated[
 ]
 Dialect = Annotated[
     str | None,
-    Option(
-        metavar="NAME", help=f"Read the file as: {', '.join(known.name for known in DIALECTS)}."
-    ),
+    Option(metavar="NAME", help=f"Read the file as: {', '.join(NAMES)}."),
 ]
 ModelsDir = Annotated[
     Path | None,
     Option(metavar="DIR", help="Look for <org>/<name>/config.json here before the hub."),
+]
+Workload = Annotated[
+    str | None,
+    Option(
+        metavar="MODULE:FUNCTION",
+        help="Trace your own model: a function that takes the config and returns a Workload.",
+    ),
 ]
 Backup = Annotated[bool, Option(help="Keep the original as CONFIG.backup.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON, and nothing else.")]

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TextIO
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -51,7 +51,19 @@ def say(*pieces: Piece, to_stderr: bool = False) -> None:
     styled = [(piece, "") if isinstance(piece, str) else piece for piece in pieces]
     line = Text.assemble(*[(_visible(text), style) for text, style in styled])
     line.rstrip()
-    _console(to_stderr).print(line)
+    console = _console(to_stderr)
+    with console.capture() as capture:
+        console.print(line)
+    _write(capture.get(), sys.stderr if to_stderr else sys.stdout)
+
+
+def _write(text: str, stream: TextIO) -> None:
+    """A reader that stops early, as `head` does, must not cut the command short."""
+    try:
+        stream.write(text)
+        stream.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def say_wrapped(label: str, texts: Iterable[str], style: str = "") -> None:
@@ -101,7 +113,7 @@ def print_json(value: object) -> None:
     def plain(item: Any) -> object:
         return vars(item) if dataclasses.is_dataclass(item) else str(item)
 
-    print(json.dumps(value, indent=2, default=plain))
+    _write(json.dumps(value, indent=2, default=plain) + "\n", sys.stdout)
 
 
 @contextmanager

@@ -69,5 +69,5 @@ def applied(result: Applied) -> None:
         else f"{config} already matches {source}."
     )
     if result.backup:
-        say(f"The original is in {nearby(result.backup)}.")
+        say(f"The previous version is in {nearby(result.backup)}.")
         say(f"To undo: gpufit restore {quoted(result.config)}")

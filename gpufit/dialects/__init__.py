@@ -2,15 +2,45 @@
 
 from __future__ import annotations
 
-from gpufit.dialects.base import Dialect
-from gpufit.dialects.hints import SETTINGS, check_name
+from gpufit.configs.dialect import Dialect
+from gpufit.configs.hints import check_name
+from gpufit.configs.source import Source
+from gpufit.dialects.axolotl import Axolotl
+from gpufit.dialects.deepspeed import DeepSpeed
+from gpufit.dialects.generic import Generic
+from gpufit.dialects.hydra import Hydra, HydraLightning
+from gpufit.dialects.kohya import Kohya
+from gpufit.dialects.lightning import Lightning
+from gpufit.dialects.litgpt import LitGpt
+from gpufit.dialects.llamafactory import LlamaFactory, LlamaFactoryV1
+from gpufit.dialects.nemo import Nemo
 from gpufit.dialects.plain import Plain
-from gpufit.dialects.source import Source
+from gpufit.dialects.torchtune import Torchtune
 from gpufit.dialects.transformers import Transformers
+from gpufit.dialects.trl import Trl
+from gpufit.dialects.ultralytics import Ultralytics
 from gpufit.documents import dotted
 
 # The first to recognise a file reads it, so the more particular come first.
-DIALECTS: tuple[type[Dialect], ...] = (Plain, Transformers)
+DIALECTS: tuple[type[Dialect], ...] = (
+    Plain,
+    Axolotl,
+    LlamaFactory,
+    LlamaFactoryV1,
+    Trl,
+    Transformers,
+    Torchtune,
+    LitGpt,
+    DeepSpeed,
+    Nemo,
+    HydraLightning,
+    Hydra,
+    Lightning,
+    Kohya,
+    Ultralytics,
+    Generic,
+)
+NAMES = tuple(dict.fromkeys(dialect.name for dialect in DIALECTS))
 
 
 def read_config(source: Source) -> Dialect:
@@ -18,22 +48,16 @@ def read_config(source: Source) -> Dialect:
         if not source.has(key):
             message = f"--key {setting}={dotted(key)} names a key that the file does not have"
             raise source.error(None, message, "Check its spelling and letter case.")
-    config = _dialect_of(source)(source)
-    for setting in SETTINGS:  # a value of the wrong type is reported before any work is done
-        getattr(config, setting)
-    return config
-
-
-def _dialect_of(source: Source) -> type[Dialect]:
-    by_name = {dialect.name: dialect for dialect in DIALECTS}
-    if source.hints.dialect:
-        check_name(source.hints.dialect, by_name, "--dialect")
-        return by_name[source.hints.dialect]
-    for dialect in DIALECTS:
-        if dialect.recognises(source):
-            return dialect
-    raise source.error(
-        None,
-        "no training batch size was found in this file",
-        "Name its key with --dialect transformers --key micro_batch=dotted.path.",
-    )
+    if source.has("distributed_type") and source.has("compute_environment", "num_processes"):
+        count = int(source.number("num_processes"))
+        many = count > 1 and source.is_on("distributed_type")
+        raise source.error(
+            None,
+            "this is an Accelerate launcher file, which sets no batch size",
+            f"Pass the training config instead{f', with --set world_size={count}' * many}.",
+        )
+    if name := source.hints.dialect:
+        check_name(name, NAMES, "--dialect")
+        named = [dialect for dialect in DIALECTS if dialect.name == name]
+        return next((d for d in named if d.recognises(source)), named[-1])(source)
+    return next(dialect for dialect in DIALECTS if dialect.recognises(source))(source)

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from gpufit.dialects.base import Capability, Dialect
-from gpufit.dialects.reading import Affects, Notes, Step
-from gpufit.dialects.source import Source
-from gpufit.dialects.stand_in import generic_run
-from gpufit.documents import dotted
+from gpufit.configs.dialect import Capability, Dialect
+from gpufit.configs.source import Source
+from gpufit.configs.step import Affects, Notes, Step
+from gpufit.dialects.common.stand_in import generic_run
+from gpufit.documents import KeyPath, dotted
 from gpufit.run import Run
 
 
@@ -52,29 +52,28 @@ class Plain(Dialect):
         return source.has("TRANSFORMER_CONFIG")
 
     @property
-    def optimizer(self) -> str | None:
-        value = self.source.get(self.key("optimizer"))
-        return value if isinstance(value, str) else None
+    def from_scratch(self) -> bool:
+        return True
 
     def describe(self, notes: Notes, capability: Capability) -> Run:
         return generic_run(self, notes)
 
-    def slot(self, setting: str) -> tuple[str | int, ...] | None:
+    def new_key(self, setting: str) -> KeyPath | None:
         if setting in self.addable and not isinstance(self.source.get("OPTIMIZATION", {}), dict):
             raise self.source.wrong("OPTIMIZATION", "a block of settings")
-        return super().slot(setting)
+        return super().new_key(setting)
 
     def step(
         self,
         lever: str,
-        edits: Mapping[Any, object],
+        changes: Mapping[Any, object],
         affects: Affects,
         reason: str = "",
         warnings: Iterable[str] = (),
     ) -> Step:
         added = [
             f"{dotted(key)} is new in this file: it does nothing unless your script reads it."
-            for key in edits
+            for key in changes
             if key and not self.source.has(key)
         ]
-        return super().step(lever, edits, affects, reason, [*warnings, *added])
+        return super().step(lever, changes, affects, reason, [*warnings, *added])

@@ -19,6 +19,8 @@ _TASK_BY_CLASS_SUFFIX: dict[str, Task] = {
 }
 # Trained in bf16, with activations beyond fp16's range (Transformers issues 11461 and 36822).
 _OVERFLOW_FP16 = ("t5", "mt5", "umt5", "longt5", "gemma3")
+_LEARNED_POSITIONS = """gpt2 gpt_neo gpt_bigcode opt biogpt bert distilbert albert electra roberta
+xlm-roberta camembert bart mbart""".split()
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,21 @@ class ModelCard:
     @property
     def max_length(self) -> int | None:
         return self._count("max_position_embeddings", "n_positions", "max_seq_len", "seq_length")
+
+    @property
+    def position_limit(self) -> int | None:
+        """The length beyond which the model cannot run, as it has learned a table of positions."""
+        if self.architecture not in _LEARNED_POSITIONS or not self.max_length:
+            return None
+        # RoBERTa and its kin number their positions from 2.
+        return self.max_length - (2 if self.architecture.endswith(("roberta", "camembert")) else 0)
+
+    @property
+    def is_multimodal(self) -> bool:
+        return any(self.values.get(key) for key in ("vision_config", "audio_config"))
+
+    def changed(self, **values: Any) -> ModelCard:
+        return ModelCard(self.name, {**self.values, **values})
 
     @property
     def image_size(self) -> int | None:

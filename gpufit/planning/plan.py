@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from gpufit.dialects.base import Capability, Dialect
-from gpufit.dialects.hints import check_name
-from gpufit.dialects.reading import Step
+from gpufit.configs.dialect import Capability, Dialect
+from gpufit.configs.hints import check_name
+from gpufit.configs.step import Step
 from gpufit.errors import GpufitError
 
 HARMLESS = ("batch", "precision", "checkpointing", "chunked-loss")
@@ -29,6 +29,13 @@ class Levers:
         if both := kept & allowed:
             raise GpufitError(f"{min(both)} is both kept and allowed", "Choose one of the two.")
         return cls(kept, allowed)
+
+    def over(self, standing: Levers) -> Levers:
+        """These choices, and those of the standing ones that they do not contradict."""
+        return Levers(
+            self.kept | (standing.kept - self.allowed),
+            self.allowed | (standing.allowed - self.kept),
+        )
 
     def permit(self, lever: str) -> bool:
         return lever in self.allowed if lever in OPT_IN else lever not in self.kept
@@ -55,10 +62,25 @@ class Plan:
         return Plan(self.config.edited(step.edits), (*self.steps, step))
 
 
-def repaired(config: Dialect, capability: Capability, levers: Levers) -> Plan:
+def repaired(plan: Plan, capability: Capability, levers: Levers) -> Plan:
     """The start of every plan: a config that the GPU can run at all."""
-    plan = Plan(config)
-    for step in config.repairs(capability):
+    for step in plan.config.repairs(capability):
         if step.lever not in levers.kept:
             plan = plan.then(step)
     return plan
+
+
+def pulled(plan: Plan, lever: str, capability: Capability, levers: Levers) -> Plan:
+    """With one of the levers that are simply on or off pulled, if it may be and can be."""
+    config = plan.config
+    pulls: dict[str, Callable[[], Step | None]] = {
+        "precision": lambda: config.with_precision(capability),
+        "checkpointing": config.with_checkpointing,
+        "chunked-loss": config.with_chunked_loss,
+        "optimizer": config.with_optimizer,
+        "lora": config.with_lora,
+        "quantize": config.with_quantize,
+    }
+    step = pulls[lever]() if levers.permit(lever) else None
+    usable = step and step.edits and (lever in levers.allowed or not step.opt_in)
+    return plan.then(step) if usable else plan

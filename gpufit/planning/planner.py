@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import combinations
 
+from gpufit.configs.dialect import Dialect
 from gpufit.devices.target import Target
-from gpufit.dialects.base import Dialect
-from gpufit.dialects.reading import Step
-from gpufit.planning.plan import Levers, Plan
+from gpufit.planning.plan import OPT_IN, Levers, Plan, pulled
 
 # Lengths that keep tensor cores and attention tiles full.
 LENGTH_STEP = 64
@@ -28,70 +26,64 @@ class Planner:
         """Use the first tier that is enough."""
         if self.fits(start.config):
             return start
-        return self._tune(start) or self._cut(start)
+        options = self._choices(start, OPT_IN)
+        for option in options:
+            if self._lean_fits(option) and (tuned := self._tune(option)):
+                return tuned
+        # Short of a cut, the opt-in levers were not enough. With one, all are worth having.
+        return self._cut(options[-1])
+
+    def could_fit(self, start: Plan) -> bool:
+        """Whether there is a plan at all, without looking for the best."""
+        return self._lean_fits(self.smallest(start))
 
     def leanest(self, plan: Plan) -> list[Plan]:
-        """The plans that could need least without a cut. Autocast can cost memory, so two."""
+        """The plans that could need least in tier 1. Autocast can cost memory, so there are two."""
+        switched = self._choices(self._pulled(plan, "checkpointing", "chunked-loss"), ["precision"])
         return [
-            self._with_least_eval(self._with_batch(switched, self._batch_sizes(switched)[0]))
-            for switched in self._leanest_switches(plan)
+            self._with_least_eval(self._with_batch(option, self._batch_sizes(option)[0]))
+            for option in reversed(switched)
         ]
 
-    def leanest_harmless(self, plan: Plan) -> Plan:
-        lean = self.leanest(plan)[0]
-        for step in lean.steps[len(plan.steps) :]:
+    def leanest_harmless(self, start: Plan) -> Plan:
+        plan = self._pulled(start, *OPT_IN)
+        for step in self.leanest(plan)[0].steps[len(plan.steps) :]:
             plan = plan.then(step if step.affects != "experiment" else None)
         return plan
 
-    def could_fit(self, plan: Plan) -> bool:
-        """Whether there is a plan at all, without looking for the best."""
-        return self._lean_fits(self.smallest(plan))
-
-    def smallest(self, plan: Plan) -> Plan:
-        """The plan with every permitted cut made, down to the profile's floors."""
-        rules = self.target.rules
+    def smallest(self, start: Plan) -> Plan:
+        """With all that is permitted beyond tier 1, down to the profile's floors."""
+        plan, rules = self._pulled(start, *OPT_IN), self.target.rules
         return self._shallower(self._shorter(plan, rules.seq_len_floor), rules.layers_floor)
+
+    def _pulled(self, plan: Plan, *levers: str) -> Plan:
+        for lever in levers:
+            plan = pulled(plan, lever, self.target.capability, self.levers)
+        return plan
+
+    def _choices(self, plan: Plan, levers: Sequence[str]) -> list[Plan]:
+        """The plan with each choice of these levers, the later levers as late as possible."""
+        options = [plan]
+        for lever in levers:
+            options += [new for old in options if (new := self._pulled(old, lever)) is not old]
+        return options
 
     # Tier 1
 
     def _tune(self, plan: Plan) -> Plan | None:
         """The largest micro-batch, by the fewest switches that permit it."""
-        recomputes = self._switch(plan, "checkpointing") is not None
-        quick = list(self._switched(plan))
-        slow = [
-            option.then(self._switch(option, "checkpointing")) for option in quick if recomputes
-        ]
+        options = self._choices(plan, ["precision", "chunked-loss", "checkpointing"])
+        quick = [o for o in options if o.config.checkpointing == plan.config.checkpointing]
         # A batch that changes the experiment is worth the slower steps. Otherwise speed wins.
-        for options in [quick + slow] if self._batch_is_precious(plan) else [quick, slow]:
+        groups = [options] if self._batch_is_precious(plan) else [quick, options[len(quick) :]]
+        for group in groups:
             best: Plan | None = None
-            for option in options:
+            for option in group:
                 above = best.config.micro_batch if best else 0
                 best = self._largest_batch(option, above) or best
             if best:
                 return self._largest_eval_batch(best)
         return None
-
-    def _switch(self, plan: Plan, lever: str) -> Step | None:
-        if not self.levers.permit(lever):
-            return None
-        if lever == "precision":
-            return plan.config.with_precision(self.target.capability)
-        return plan.config.with_checkpointing()
-
-    def _switched(self, plan: Plan) -> Iterator[Plan]:
-        """The plan with each choice of the switches that cost no speed, the fewest first."""
-        steps = [step for lever in ("precision",) if (step := self._switch(plan, lever))]
-        for count in range(len(steps) + 1):
-            for chosen in combinations(steps, count):
-                switched = plan
-                for step in chosen:
-                    switched = switched.then(step)
-                yield switched
-
-    def _leanest_switches(self, plan: Plan) -> list[Plan]:
-        plan = plan.then(self._switch(plan, "checkpointing"))
-        precision = self._switch(plan, "precision")
-        return [plan.then(precision), plan] if precision else [plan]
 
     def _batch_is_precious(self, plan: Plan) -> bool:
         step = plan.config.with_batch(self._batch_sizes(plan)[0], self.batch_matters)

@@ -6,7 +6,7 @@ from bisect import bisect_right
 from collections.abc import Sequence
 
 from gpufit.devices.target import Target
-from gpufit.planning.plan import Levers, Plan
+from gpufit.planning.plan import OPT_IN, Levers, Plan, pulled
 
 
 def by_rules(plan: Plan, target: Target, levers: Levers, batch_factor: float | None) -> Plan:
@@ -19,10 +19,10 @@ def by_rules(plan: Plan, target: Target, levers: Levers, batch_factor: float | N
         if sizes := plan.config.eval_batch_sizes():
             smaller = _scaled(sizes, factor, max(rules.min_batch, size))
             plan = plan.then(plan.config.with_eval_batch(smaller))
-    if rules.checkpointing and levers.permit("checkpointing"):
-        plan = plan.then(plan.config.with_checkpointing())
-    if rules.mixed_precision and levers.permit("precision"):
-        plan = plan.then(plan.config.with_precision(target.capability))
+    switches = ["checkpointing"] * rules.checkpointing + ["precision"] * rules.mixed_precision
+    asked = [lever for lever in ("chunked-loss", *OPT_IN) if lever in levers.allowed]
+    for lever in asked + switches:
+        plan = pulled(plan, lever, target.capability, levers)
 
     def may_cut(lever: str) -> bool:
         # Elsewhere a blind cut could wreck a run.

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from gpufit.dialects.base import Dialect
-from gpufit.dialects.optimizers import traced_optimizer
-from gpufit.dialects.reading import Notes
+from gpufit.configs.dialect import Dialect
+from gpufit.configs.step import Notes
+from gpufit.dialects.common.optimizers import traced_optimizer
+from gpufit.dialects.common.precision import dtypes
 from gpufit.errors import EstimateError
-from gpufit.run import DTYPE_NAMES, GenericTransformer, Run
+from gpufit.run import GenericTransformer, Run
 
 # GPT-2's, which is among the largest that a model trained from scratch is likely to have.
 USUAL_VOCABULARY = 50257
@@ -55,7 +56,7 @@ def generic_run(config: Dialect, notes: Notes) -> Run:
         )
     if not config.seq_len:
         notes.doubts.append(f"The length is a guess of {GUESSED_LENGTH}: pass --set seq_len=N.")
-    kind, _, dtype = (config.precision or "fp32").rpartition("-")
+    weights, autocast = dtypes(config)
     return Run(
         size,
         "causal-lm",
@@ -64,8 +65,8 @@ def generic_run(config: Dialect, notes: Notes) -> Run:
         config.eval_batch if config.evaluates else None,
         seq_len=config.seq_len or GUESSED_LENGTH,
         layers=layers,
-        weights=DTYPE_NAMES[facts.get("dtype", dtype if kind == "pure" else "fp32")],
-        autocast=DTYPE_NAMES[dtype] if kind == "amp" else None,
+        weights=weights,
+        autocast=autocast,
         checkpointing=config.checkpointing,
         optimizer=traced_optimizer(config.optimizer, notes),
         attention=facts.get("attention", "eager"),

@@ -1,7 +1,8 @@
-"""What the user adds to a config's reading: --set, --key and --dialect."""
+"""What the user adds to a config's reading: --set, --key, --dialect and --workload."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from difflib import get_close_matches
@@ -47,17 +48,26 @@ class Hints:
     facts: Mapping[str, Any] = field(default_factory=dict)
     keys: Mapping[str, KeyPath] = field(default_factory=dict)
     dialect: str | None = None
+    workload: str | None = None
 
     @classmethod
     def parse(
-        cls, values: Mapping[str, object], keys: Mapping[str, str], dialect: str | None
+        cls,
+        values: Mapping[str, object],
+        keys: Mapping[str, str],
+        dialect: str | None = None,
+        workload: str | None = None,
     ) -> Hints:
         for name in values:
             check_name(name, FACTS, "--set")
         for name in keys:
             check_name(name, SETTINGS, "--key")
+        if workload is not None and not re.fullmatch(r".+:\w+", workload):
+            raise GpufitError(
+                f'--workload is "{workload}"', "Write it as module:function or file.py:function."
+            )
         facts = {name: _fact(name, str(value)) for name, value in values.items()}
-        return cls(facts, {name: key_path(key) for name, key in keys.items()}, dialect)
+        return cls(facts, {name: key_path(key) for name, key in keys.items()}, dialect, workload)
 
 
 def key_path(key: str | KeyPath) -> KeyPath:
@@ -70,7 +80,9 @@ def key_path(key: str | KeyPath) -> KeyPath:
 def check_name(name: str, known: Iterable[str], option: str) -> None:
     names = list(known)
     if name not in names:
-        near = "".join(f"Did you mean {match}? " for match in get_close_matches(name, names, 1))
+        near = "".join(
+            f"Did you mean {match}? " for match in get_close_matches(name, names, 1, 0.7)
+        )
         raise GpufitError(
             f'{option} does not take "{name}"', f"{near}It takes: {', '.join(names)}."
         )

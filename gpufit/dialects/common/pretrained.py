@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 
-from gpufit.dialects.base import Dialect
-from gpufit.dialects.reading import Notes
+from gpufit.configs.dialect import Dialect
+from gpufit.configs.step import Notes
 from gpufit.errors import EstimateError
 from gpufit.models.card import ModelCard
 from gpufit.run import Attention, Run, Task
@@ -22,13 +23,17 @@ def card_of(config: Dialect) -> ModelCard:
     return config.source.card
 
 
-def pretrained_run(config: Dialect, notes: Notes, task: Task | None) -> Run:
+def pretrained_run(config: Dialect, notes: Notes, task: Task | None, card: ModelCard) -> Run:
     """The model, its task and its inputs. `task` is what the file shows, if it does."""
-    card, facts = card_of(config), config.source.hints.facts
+    facts = config.source.hints.facts
     if "task" not in facts and task is None:
-        notes.assumptions.append(f"The task is {card.task}, like the checkpoint's (--set task=).")
+        notes.assumptions.append(
+            f"The task is {card.task}, like the checkpoint's (--set task=TASK)."
+        )
     if card.quantization:
         notes.doubts.append(f"The checkpoint's {card.quantization} quantization is not modelled.")
+    if card.is_multimodal:
+        notes.doubts.append("Images and audio are not modelled; only text was traced.")
     run = Run(
         card.source,
         facts.get("task") or task or card.task,
@@ -37,6 +42,7 @@ def pretrained_run(config: Dialect, notes: Notes, task: Task | None) -> Run:
         config.eval_batch if config.evaluates else None,
         layers=config.layers,
         checkpointing=config.checkpointing,
+        loop=config.loop,
     )
     if run.task == "image-classification":
         size = config.count("image_size") or card.image_size
@@ -49,6 +55,12 @@ def pretrained_run(config: Dialect, notes: Notes, task: Task | None) -> Run:
         notes.doubts.append(
             f"The file sets no sequence length, and {length} is a guess: pass --set seq_len=N."
         )
+    if card.position_limit and length > card.position_limit:
+        notes.warnings.append(
+            f"{card.name} has {card.position_limit:,} positions, so a length of {length:,} fails "
+            "unless the script lowers it."
+        )
+        length = card.position_limit
     notes.assumptions.append(f"Every sample is {length:,} tokens long.")
     target = config.count("target_len") if run.task == "seq2seq" else None
     if run.task == "seq2seq" and target is None:
@@ -65,3 +77,10 @@ def traced_attention(config: Dialect, stated: str | None, notes: Notes) -> Atten
     if name not in known:
         notes.doubts.append(f"{stated} attention is not modelled; SDPA was traced in its place.")
     return known.get(name, "auto")
+
+
+def note_unmodelled(config: Dialect, features: Mapping[str, str], notes: Notes) -> None:
+    """`features` maps the keys that switch on something which a trace leaves out to its name."""
+    for key, feature in features.items():
+        if config.source.is_on(key):
+            notes.doubts.append(f"{feature} ({key}) is not modelled.")

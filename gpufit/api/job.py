@@ -1,0 +1,77 @@
+"""Plan for one config: by traces where it has them, and by rules where not."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+
+from gpufit.api.advice import advice_when_nothing_fits
+from gpufit.api.assessor import Assessor
+from gpufit.configs.dialect import Dialect
+from gpufit.memory.tracer import UntraceableError
+from gpufit.planning.plan import Levers, Plan, repaired
+from gpufit.planning.planner import Planner
+from gpufit.planning.rules import by_rules
+
+
+@dataclass(frozen=True)
+class Outcome:
+    plan: Plan | None
+    remarks: list[str] = field(default_factory=list)  # warnings, or advice where there is no plan
+
+
+@dataclass(frozen=True)
+class Job:
+    assessor: Assessor
+    levers: Levers
+    is_output: bool  # a record shows that gpufit wrote this config for this target
+
+    def by_rules(self, config: Dialect, batch_factor: float | None) -> Outcome:
+        start = self._start(config)
+        if self.is_output:
+            return Outcome(start, ["gpufit made this file for this target, so it stays as it is."])
+        plan = by_rules(start, self.assessor.target, self.levers, batch_factor)
+        remarks = [
+            "Rules of thumb were applied, so try a few steps before a long run. Where gpufit has "
+            "no record of having made a file, they apply to it again."
+        ]
+        if savings := plan.config.left_to_code():
+            remarks.append(f"With no key for them, switch on in your code: {', '.join(savings)}.")
+        return Outcome(plan, remarks)
+
+    def by_traces(self, config: Dialect) -> Outcome:
+        assessor, start = self.assessor, self._start(config)
+        doubts = assessor.describe(start.config)[1].doubts
+        batch_norm = assessor.footprint(start.config).batch_norm
+        planner = Planner(
+            self._fits,
+            assessor.target,
+            self.levers,
+            may_cut=assessor.target.may_cut and not doubts,
+            batch_matters="batch normalisation sees fewer samples" if batch_norm else None,
+        )
+        if plan := planner.plan(start):
+            is_cut = any(step.affects == "experiment" for step in plan.steps)
+            savings = ", ".join(plan.config.left_to_code() if is_cut else [])
+            remark = f"These would spare the experiment, if your code had them: {savings}."
+            return Outcome(plan, [remark] if savings else [])
+        if not doubts:
+            return Outcome(None, advice_when_nothing_fits(planner, assessor, start))
+        # A trace in doubt cannot prove that nothing fits, so do all that was asked or is harmless.
+        remark = "By the trace even the leanest settings are too big, so this may well not fit."
+        return Outcome(planner.leanest_harmless(start), [remark])
+
+    def _start(self, config: Dialect) -> Plan:
+        """On one GPU, and with nothing that this GPU cannot run."""
+        hints = config.source.hints
+        facts = dict(hints.facts)
+        world_size = facts.pop("world_size", 1)
+        plan = Plan(type(config)(replace(config.source, hints=replace(hints, facts=facts))))
+        if world_size > 1 and not self.is_output and self.levers.permit("batch"):
+            plan = plan.then(plan.config.on_one_gpu(world_size))
+        return repaired(plan, self.assessor.target.capability, self.levers)
+
+    def _fits(self, config: Dialect) -> bool:
+        try:
+            return self.assessor.footprint(config).fits(self.assessor.target.budget_bytes)
+        except UntraceableError:  # a model without checkpointing, say: not a plan to offer
+            return False

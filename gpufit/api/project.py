@@ -1,0 +1,51 @@
+"""A project's standing choices, from [tool.gpufit] in the pyproject.toml above a config."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from gpufit.configs.hints import Hints
+from gpufit.documents import read_document
+from gpufit.errors import GpufitError
+from gpufit.planning.plan import Levers
+
+_KINDS = {"set": dict, "key": dict, "keep": list, "allow": list}
+
+
+@dataclass(frozen=True)
+class ProjectChoices:
+    values: dict[str, object] = field(default_factory=dict)
+    keys: dict[str, str] = field(default_factory=dict)
+    levers: Levers = field(default_factory=Levers)
+
+
+def project_choices(config: Path) -> ProjectChoices:
+    for folder in config.absolute().parents:
+        try:
+            text = (folder / "pyproject.toml").read_bytes()
+        except OSError:
+            continue
+        return _read(folder / "pyproject.toml") if b"tool.gpufit" in text else ProjectChoices()
+    return ProjectChoices()
+
+
+def _read(path: Path) -> ProjectChoices:
+    document = read_document(path)
+    table = document.data.get("tool", {}).get("gpufit", {})
+    for name, value in table.items():
+        if not isinstance(value, _KINDS.get(name, ())):
+            raise GpufitError(
+                f"[tool.gpufit] cannot have {name} = {value!r}",
+                "It takes the tables set and key and the lists keep and allow. "
+                "Code to run is named only on the command line.",
+                file=path,
+                line=document.line(("tool", "gpufit", name)),
+            )
+    keys = {name: str(key) for name, key in table.get("key", {}).items()}
+    try:
+        Hints.parse(table.get("set", {}), keys)
+        levers = Levers.parse(map(str, table.get("keep", [])), map(str, table.get("allow", [])))
+    except GpufitError as error:
+        raise GpufitError(f"in [tool.gpufit], {error.message}", error.hint, file=path) from None
+    return ProjectChoices(table.get("set", {}), keys, levers)

@@ -1,0 +1,1 @@
+"""What every dialect is built from: typed values, settings, and the levers that edit them."""

@@ -1,0 +1,19 @@
+"""What the preference methods keep in memory."""
+
+from __future__ import annotations
+
+from gpufit.run import Preference
+
+KTO_REASON = "KTO estimates its KL term within each micro-batch"
+
+_PAIRED = ("dpo", "ipo", "orpo", "simpo", "rm")
+_UNPAIRED = ("kto", "grpo", "gdpo", "ppo")
+_REFERENCE_FREE = ("orpo", "simpo", "rm")
+
+
+def of(method: str, uses_adapters: bool, has_reference: bool = True) -> Preference | None:
+    if method not in _PAIRED + _UNPAIRED:
+        return None
+    if method in _REFERENCE_FREE or not has_reference:
+        return Preference(method in _PAIRED, None)
+    return Preference(method in _PAIRED, "same" if uses_adapters else "copy")

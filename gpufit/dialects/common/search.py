@@ -1,0 +1,95 @@
+"""Find settings in a file of unknown layout, by the usual spellings of their names."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from typing import Any
+
+from gpufit.configs.references import is_deferred, leaves
+from gpufit.configs.source import Source
+from gpufit.documents import KeyPath
+
+# Names in lower case without separators. A setting's earlier patterns beat its later ones.
+_BATCH = "(batch(size|sz)?|bsz?)"
+_EVAL = "(eval|evaluation|val|valid|validation|dev)"
+_PATTERNS = {
+    "micro_batch": [
+        f"(device)?(train)?micro{_BATCH}(pergpu|perdevice)?|mbs",
+        f"(per(device|gpu)|device|local)(train)?{_BATCH}|(train)?{_BATCH}per(gpu|device)"
+        "|(samples|imgs|images)pergpu",
+        f"train(ing)?{_BATCH}|{_BATCH}train",
+        f"(mini)?{_BATCH}|imsperbatch",
+    ],
+    "global_batch": [f"(global|total|effective)(train)?{_BATCH}"],
+    "eval_batch": [
+        f"(per(device|gpu)|device)?({_EVAL}(micro)?{_BATCH}|{_BATCH}{_EVAL})",
+        f"test{_BATCH}|{_BATCH}test",
+    ],
+    "accumulation": [
+        "(n|num)?(grad|gradient|gradients)?(acc|accum|accumulate|accumulation)"
+        "(grad|gradient|gradients)?(steps?|iters?|factor|batches|freq|count|every|n)"
+        "|(grad|gradient)(acc|accum|accumulate|accumulation)|accum|accumulate|accumulation"
+        "|batchmultiplier|updatefreq|gas"
+    ],
+    "seq_len": [
+        "(train)?(max)?(seq|sequence|context|ctx)(len|length)|nctx|cutofflen|modelmaxlength",
+        "max(source|src|input)?(len|length)|input(len|length)",
+        "maxcompletionlength|n(um)?timesteps?|trainingsignallen|blocksize",
+    ],
+    "layers": ["(n|num)(hidden)?layers?"],
+    "checkpointing": [
+        "(use|enable|vit)?(grad|gradient|activation)(checkpointing|checkpoint|ckpt)"
+        "|checkpointactivations|recomputegrad"
+    ],
+    "precision": ["(use|enable)?(amp|fp16|bf16|mixedprecision|autocast)(run|training)?|precision"],
+    "optimizer": ["optim|optimizer|opt(imizer|im)?(name|type)"],
+    "model": ["(pretrained|base|hf)?model(id|nameorpath)|(pretrained|base|hf)model(name)?"],
+}
+_COMPILED = {
+    setting: [re.compile(pattern) for pattern in patterns]
+    for setting, patterns in _PATTERNS.items()
+}
+_EVAL_WORDS = set("eval evaluate evaluation val valid validation dev".split())
+_OTHER_WORDS = set("test testing predict inference infer sampling generation generate".split())
+_TRAIN_WORDS = {"train", "training", "src", "source"}
+_NUMBERS = ("micro_batch", "global_batch", "eval_batch", "accumulation", "seq_len", "layers")
+
+
+def words(key: KeyPath) -> set[str]:
+    text = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", " ".join(map(str, key)))
+    return set(re.findall(r"[a-z0-9]+", text.lower()))
+
+
+def candidates(source: Source) -> dict[str, list[KeyPath]]:
+    """For each setting, the keys that match it best. More than one is a doubt for the user."""
+    selected = {value.lower() for value in source.data.values() if isinstance(value, str)}
+    ranked: dict[str, dict[KeyPath, tuple[int, ...]]] = defaultdict(dict)
+    for key, _ in leaves(source.data):
+        name, context = re.sub(r"[^a-z0-9]", "", str(key[-1]).lower()), words(key[:-1])
+        for setting, patterns in _COMPILED.items():
+            rank = next((n for n, pattern in enumerate(patterns) if pattern.fullmatch(name)), None)
+            if rank is None or not _is_plausible(setting, source.get(key)):
+                continue
+            if context & (_EVAL_WORDS | _OTHER_WORDS) and not context & _TRAIN_WORDS:
+                if setting not in ("micro_batch", "eval_batch"):
+                    continue
+                setting, rank = "eval_batch", 0 if context & _EVAL_WORDS else 1
+            # A block that a top-level value names, as in MODEL: TCN, is the one in use.
+            score = rank, not context & _TRAIN_WORDS, str(key[0]).lower() not in selected
+            origin = source.origin(key)
+            ranked[setting][origin] = min(score, ranked[setting].get(origin, score))
+    return {
+        setting: [key for key, score in scores.items() if score == min(scores.values())]
+        for setting, scores in ranked.items()
+    }
+
+
+def _is_plausible(setting: str, value: Any) -> bool:
+    if setting in ("model", "optimizer"):
+        return isinstance(value, str)
+    if setting not in _NUMBERS:
+        return isinstance(value, (bool, str, int))
+    if setting == "micro_batch":  # whatever it holds: a wrong value deserves its own message
+        return value is not None and not isinstance(value, (bool, dict, list))
+    return is_deferred(value) or bool(re.fullmatch(r"[1-9]\d{0,8}(\.0)?", str(value)))
