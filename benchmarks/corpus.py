@@ -25,7 +25,11 @@ from gpufit.documents import dotted, read_document
 
 TARGETS = ("4GB", "6GB", "12GB")
 TRACED_FRAMEWORKS = ("hf", "trl", "axolotl", "llamafactory", "torchtune", "litgpt")
-COLUMNS = {"batch": ("micro_batch", "global_batch"), "accum": ("accumulation",), "seq": ("seq_len",)}
+COLUMNS = {
+    "batch": ("micro_batch", "global_batch"),
+    "accum": ("accumulation",),
+    "seq": ("seq_len",),
+}
 LEAST_READ = 0.95
 
 Row = dict[str, str]

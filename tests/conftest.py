@@ -3,12 +3,12 @@ import os
 import shutil
 import subprocess
 import sys
-from contextlib import closing
 from pathlib import Path
 
 import pytest
 
-from gpufit.memory.tracer import Tracer
+from gpufit.api.assessor import one_worker
+from gpufit.versions import installed
 from tests.model_configs import MODELS
 
 SAMPLES = Path(__file__).parent.parent / "sample_configs"
@@ -36,8 +36,9 @@ def _own_world(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def tracer():
-    with closing(Tracer()) as one_worker:
-        yield one_worker
+    """One worker for all tests that ask for it, and for the API calls that they make."""
+    with one_worker() as shared:
+        yield shared
 
 
 @pytest.fixture
@@ -84,3 +85,18 @@ def cli(folder):
         return json.loads(done.stdout) if "--json" in arguments else done
 
     return run
+
+
+@pytest.fixture
+def release(tmp_path, monkeypatch):
+    """Puts a package's metadata on the path, as if that release were the one installed."""
+
+    def pretend(package, version):
+        metadata = tmp_path / "site" / f"{package}-{version}.dist-info" / "METADATA"
+        metadata.parent.mkdir(parents=True)
+        metadata.write_text(f"Name: {package}\nVersion: {version}\n")
+        monkeypatch.syspath_prepend(tmp_path / "site")
+        installed.cache_clear()
+
+    yield pretend
+    installed.cache_clear()

@@ -10,7 +10,11 @@ _TEXT = {**_SMALL, "intermediate_size": 512, "vocab_size": 2000}
 _LLAMA = {**_TEXT, "model_type": "llama", "num_key_value_heads": 2}
 
 MODELS = {
-    "openai-community/gpt2": {"model_type": "gpt2", "architectures": ["GPT2LMHeadModel"]},
+    "openai-community/gpt2": {
+        "model_type": "gpt2",
+        "architectures": ["GPT2LMHeadModel"],
+        "n_positions": 1024,
+    },
     "google-bert/bert-base-uncased": {"model_type": "bert"},
     "mistralai/Mistral-7B-v0.1": {"model_type": "mistral", "torch_dtype": "bfloat16"},
     "tiny/llama": _LLAMA,

@@ -56,24 +56,25 @@ def advice_when_nothing_fits(planner: Planner, assessor: Assessor, start: Plan) 
 def _what_to_allow(planner: Planner, start: Plan) -> list[str]:
     """The mildest levers that would be enough: without a cut if any are, and else with one."""
     levers = planner.levers
+
+    def suffices(extra: list[str], may_cut: bool) -> bool:
+        freer = replace(levers, allowed=levers.allowed | set(extra))
+        return replace(planner, levers=freer, may_cut=may_cut).could_fit(start)
+
     choices = [
         [lever for lever in choice if lever not in levers.allowed | levers.kept]
         for choice in _MILDEST_FIRST
     ]
-    for may_cut in sorted({False, planner.may_cut}):
-        for extra in filter(None, choices):
-            freer = replace(levers, allowed=levers.allowed | set(extra))
-            if replace(planner, levers=freer, may_cut=may_cut).could_fit(start):
-                shorter = ", with shorter samples" if may_cut else ""
-                return [f"It would fit with --allow {','.join(extra)}{shorter}."]
-    return ["No --allow is enough, with the keys that this kind of file has."]
+    if not suffices(choices[-1], planner.may_cut):
+        return ["No --allow is enough, with the keys that this kind of file has."]
+    needs_cut = not suffices(choices[-1], may_cut=False)
+    mildest = next(extra for extra in choices if suffices(extra, needs_cut))
+    return [f"It would fit with --allow {','.join(mildest)}{', and shorter samples' * needs_cut}."]
 
 
 def _least(planner: Planner, assessor: Assessor, plan: Plan) -> Footprint:
-    footprints = [assessor.footprint(plan.config)]
-    for option in planner.leanest(plan):
-        try:
-            footprints.append(assessor.footprint(option.config))
-        except UntraceableError:
-            continue
-    return min(footprints, key=lambda footprint: footprint.required_bytes)
+    try:
+        footprints = [assessor.footprint(option.config) for option in planner.leanest(plan)]
+    except UntraceableError:
+        return assessor.footprint(plan.config)
+    return min(footprints, key=lambda footprint: footprint.allocated_bytes)

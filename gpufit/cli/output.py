@@ -66,14 +66,17 @@ def _write(text: str, stream: TextIO) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
-def say_wrapped(label: str, texts: Iterable[str], style: str = "") -> None:
+def say_wrapped(label: str, texts: Iterable[str], style: str = "", text_style: str = "") -> None:
     """Print paragraphs, each after the label and indented under it."""
     width = min(_console().width, 100) - len(label)
     for text in texts:
         glued = re.sub(r"(--[\w-]+) ", rf"\1{_GLUE}", text)  # an option stays with its value
         lines = textwrap.wrap(glued, max(width, 20), break_long_words=False, break_on_hyphens=False)
         for number, line in enumerate(lines):
-            say((" " * len(label) if number else label, style), line.replace(_GLUE, " "))
+            say(
+                (" " * len(label) if number else label, style),
+                (line.replace(_GLUE, " "), text_style),
+            )
 
 
 def say_table(rows: Sequence[Sequence[Piece]], right: Iterable[int] = (), indent: int = 2) -> None:
@@ -95,7 +98,7 @@ def say_table(rows: Sequence[Sequence[Piece]], right: Iterable[int] = (), indent
             )
         else:  # a long remark reads better on a line of its own than broken
             say(" " * indent, *padded)
-            say(" " * (indent + 4), last)
+            say_wrapped(" " * (indent + 4), [last[0]], text_style=last[1])
 
 
 def nearby(path: Path) -> str:

@@ -31,7 +31,6 @@ _DROPPED = {
 class Trl(Transformers):
     name = "trl"
     keys = {**Transformers.keys, "model": ["model_name_or_path"], "lora_rank": ["lora_r"]}
-    defaults = {**Trainer.defaults, "checkpointing": not older_than("trl", 0, 22)}
     unmodelled = {
         **Trainer.unmodelled,
         "num_generations": "Generation",
@@ -88,6 +87,10 @@ class Trl(Transformers):
     def seq_len(self) -> int | None:
         default = 512 if self.method == "grpo" else 1024
         return super().seq_len if self.key("seq_len") else super().seq_len or default
+
+    @property
+    def checkpointing(self) -> bool:
+        return self.source.flag(self.key("checkpointing"), not older_than("trl", 0, 22))
 
     @property
     def default_dtype(self) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import json
+import re
 import runpy
 import sys
 import traceback
@@ -78,8 +79,8 @@ def _call(function: Callable[[Any], Any], source: UserModel) -> Workload:
 
 
 def _failure(what: str, error: BaseException) -> GpufitError:
-    frames = traceback.extract_tb(error.__traceback__)
-    own = [frame for frame in frames if Path(frame.filename).resolve().is_relative_to(Path.cwd())]
+    frames = traceback.extract_tb(error.__traceback__)[1:]
+    own = [frame for frame in frames if not re.search(r"-packages|^<", frame.filename)]
     place = f" at {Path(own[-1].filename).name}:{own[-1].lineno}" if own else ""
     message = f"{what} raised {type(error).__name__}{place}: {error}"
     return GpufitError(message, "Mend the code, or correct --workload.")

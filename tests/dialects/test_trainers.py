@@ -1,0 +1,156 @@
+"""axolotl, LLaMA-Factory, torchtune and LitGPT."""
+
+import pytest
+
+from gpufit.documents import REMOVE
+from gpufit.errors import GpufitError
+from tests.configs import AMPERE, TURING, describe, edits, read
+
+AXOLOTL = {"base_model": "m", "micro_batch_size": 4, "sequence_len": 256, "adapter": None}
+FACTORY = {"model_name_or_path": "m", "stage": "sft", "do_train": True, "cutoff_len": 256}
+TORCHTUNE = """\
+# tune download org/Tiny-1B --output-dir /tmp/Tiny-1B
+# tune run --nproc_per_node 4 full_finetune_distributed --config tiny
+model: {_component_: torchtune.models.llama3.llama3_1b}
+tokenizer: {max_seq_len: null}
+checkpointer: {checkpoint_dir: /tmp/Tiny-1B/}
+optimizer: {_component_: torch.optim.AdamW, fused: True}
+batch_size: 8
+batch_size_val: ${batch_size}
+run_val_every_n_steps: 10
+gradient_accumulation_steps: 1
+dtype: bf16
+"""
+LITGPT = {
+    "checkpoint_dir": "checkpoints/org/tiny",
+    "train": {"global_batch_size": 24, "micro_batch_size": 6, "max_seq_length": 256},
+    "eval": {"max_iters": 100, "interval": 50},
+}
+
+
+def run_of(content, **values):
+    return describe(read(content, "tiny/llama-bf16", **values))[0]
+
+
+def test_bf16_means_something_else_in_each():
+    assert run_of({**AXOLOTL, "bf16": True}).weights == "bf16"
+    assert run_of({**FACTORY, "bf16": True, "finetuning_type": "full"}).weights == "fp32"
+    assert run_of({**FACTORY, "pure_bf16": True, "finetuning_type": "full"}).weights == "bf16"
+    assert (run_of(TORCHTUNE).weights, run_of(TORCHTUNE).autocast) == ("bf16", None)
+    assert (run_of(LITGPT).weights, run_of(LITGPT).autocast) == ("fp32", "bf16")
+
+
+def test_axolotl_never_gets_both_a_total_and_accumulation():
+    config = read({**AXOLOTL, "batch_size": 16})
+    assert (config.accumulation, edits(config.with_batch(2))) == (4, {"micro_batch_size": 2})
+
+
+def test_axolotl_evaluates_at_its_micro_batch():
+    assert run_of({**AXOLOTL, "val_set_size": 0.1}).eval_batch == 4
+    assert run_of({**AXOLOTL, "val_set_size": 0.0}).eval_batch is None
+
+
+def test_axolotl_trains_only_adapters_in_fp16():
+    assert edits(*read(AXOLOTL).repairs(TURING)) == {"bf16": False}
+    lora = read({**AXOLOTL, "adapter": "lora", "flash_attention": True})
+    assert edits(*lora.repairs(TURING)) == {
+        "bf16": False,
+        "fp16": True,
+        "flash_attention": False,
+        "sdp_attention": True,
+    }
+
+
+def test_axolotl_takes_one_kind_of_loss_only():
+    assert edits(read(AXOLOTL).with_chunked_loss()) == {"chunked_cross_entropy": True}
+    plugin = {**AXOLOTL, "plugins": ["axolotl.integrations.cut_cross_entropy.Plugin"]}
+    assert (read(plugin).with_chunked_loss(), run_of(plugin).head) == (None, "fused")
+
+
+def test_axolotl_qlora_replaces_8_bit_loading():
+    step = read({**AXOLOTL, "adapter": "lora", "load_in_8bit": True}).with_quantize()
+    assert edits(step) == {"adapter": "qlora", "load_in_4bit": True, "load_in_8bit": False}
+    assert "bitsandbytes" in step.warnings[0]
+
+
+def test_axolotl_says_that_long_samples_are_dropped():
+    assert "drops" in read(AXOLOTL).with_seq_len(128).warnings[0]
+
+
+def test_llamafactory_has_lora_and_checkpointing_by_default():
+    assert (run_of(FACTORY).lora.rank, run_of(FACTORY).checkpointing) == (8, True)
+    step = read({**FACTORY, "disable_gradient_checkpointing": True}).with_checkpointing()
+    assert edits(step) == {"disable_gradient_checkpointing": False}
+
+
+def test_llamafactory_layerwise_galore_forbids_accumulation():
+    step = read({**FACTORY, "use_galore": True, "galore_layerwise": True}).with_batch(4)
+    assert (edits(step), step.affects) == ({"per_device_train_batch_size": 4}, "experiment")
+
+
+def test_llamafactory_refuses_a_file_that_does_not_train():
+    with pytest.raises(GpufitError, match="does not train"):
+        read({"model_name_or_path": "m", "template": "qwen"})
+
+
+def test_llamafactory_v1_pins_the_global_batch_and_stays_off_bf16_on_old_gpus():
+    config = read({"model": "m", "model_class": "llm", "cutoff_len": 8, "micro_batch_size": 4})
+    assert edits(config.with_batch(2)) == {"micro_batch_size": 2, "global_batch_size": 4}
+    assert config.edited(config.repairs(TURING)[0].edits).with_precision(TURING) is None
+
+
+def test_torchtune_finds_its_model_and_gpus_in_the_header():
+    config = read(TORCHTUNE)
+    assert config.model == "org/Tiny-1B"
+    assert "--set world_size=4" in config.cautions()[0]
+
+
+def test_torchtune_needs_a_length():
+    assert "--set seq_len" in describe(read(TORCHTUNE, "tiny/llama"))[1].doubts[0]
+    config = read(TORCHTUNE, "tiny/llama", seq_len=512)
+    assert describe(config)[1].doubts == []
+    assert edits(config.with_seq_len(128)) == {"tokenizer.max_seq_len": 128}
+
+
+def test_torchtune_validation_follows_the_batch_that_it_refers_to():
+    config = read(TORCHTUNE)
+    assert config.eval_batch_sizes() == []
+    assert config.edited(config.with_batch(2).edits).eval_batch == 2
+
+
+def test_torchtune_optimizer_in_backward_forbids_accumulation():
+    step = read(TORCHTUNE + "optimizer_in_bwd: True").with_batch(4)
+    assert (edits(step), step.affects) == ({"batch_size": 4}, "experiment")
+
+
+def test_torchtune_drops_arguments_that_the_new_optimizer_lacks():
+    assert edits(read(TORCHTUNE).with_optimizer()) == {
+        "optimizer._component_": "bitsandbytes.optim.AdamW8bit",
+        "optimizer.fused": REMOVE,
+    }
+
+
+def test_torchtune_is_never_given_fp16():
+    assert edits(*read(TORCHTUNE).repairs(TURING)) == {"dtype": "fp32"}
+
+
+def test_litgpt_changes_the_micro_batch_and_what_counts_micro_batches():
+    config = read(LITGPT)
+    assert edits(config.with_batch(3)) == {"train.micro_batch_size": 3, "eval.max_iters": 200}
+    assert config.with_batch(3).affects == "speed"
+    assert read({**LITGPT, "devices": 4}).batch_sizes() == [1, 2, 3, 6]
+    assert config.with_checkpointing() is None
+
+
+def test_litgpt_quantizes_only_lora_and_never_with_mixed_precision():
+    assert read(LITGPT).with_quantize() is None
+    step = read({**LITGPT, "lora_r": 8}).with_quantize()
+    assert edits(step) == {"quantize": "bnb.nf4-dq", "precision": "bf16-true"}
+
+
+def test_litgpt_pretraining_describes_its_own_model():
+    block = {"n_layer": 6, "n_embd": 64, "n_head": 4, "block_size": 128}
+    config = read({"model_name": "own", "model_config": block, "train": {"micro_batch_size": 8}})
+    run, notes = describe(config, AMPERE)
+    assert (run.seq_len, run.accumulation, run.stand_in, notes.doubts) == (128, 64, True, [])
+    assert edits(config.with_layers(4)) == {"model_config.n_layer": 4}
