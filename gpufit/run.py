@@ -31,10 +31,11 @@ Optimizer = Literal[
 Head = Literal[
     "model",  # by its own code, with all logits copied to fp32
     "chunked",  # in eight chunks, each copied to fp32 (torchtune, axolotl)
-    "sliced",  # logits and loss 128 positions at a time, in their own dtype (LitGPT's LoRA)
+    "sliced",  # logits and loss 128 positions at a time, in fp32 (LitGPT's LoRA)
     "sliced-loss",  # the same loss, from whole logits (LitGPT otherwise)
     "fused",  # tile by tile, keeping no logits (TRL, Liger, Cut Cross-Entropy)
 ]
+ZeroGrad = Literal["before-forward", "before-backward", "after-step", "in-place"]
 
 DTYPE_NAMES: dict[str, Dtype] = {
     **dict.fromkeys(["fp32", "float32", "float"], "fp32"),
@@ -87,6 +88,7 @@ class Quantization:
     compute: Dtype
     double: bool = False  # the scales are quantized too
     upcasts: bool = False  # the other weights go to fp32, as peft's k-bit preparation has it
+    holds_inputs: bool = False  # as 4-bit layers do before bitsandbytes 0.43.2
 
 
 @dataclass(frozen=True)
@@ -102,7 +104,8 @@ class Preference:
 class Loop:
     """The habits of a training loop that move its peak. The defaults are a hand-written loop's."""
 
-    zero_grad: Literal["before-forward", "before-backward", "after-step"] = "before-forward"
+    # When gradients are freed. "in-place" never frees them, as with `set_to_none=False`.
+    zero_grad: ZeroGrad = "before-forward"
     # How long the model's outputs, and so the logits, stay referenced.
     outputs_until: Literal["backward", "step-end", "next-forward"] = "next-forward"
     clips: bool = True
@@ -146,8 +149,9 @@ class Run:
     preference: Preference | None = None
     loop: Loop = Loop()
     stand_in: bool = False  # the real run uses other code for the same model
+    litgpt: bool = False  # and that code is LitGPT's, whose ways the stand-in then takes on
 
     @property
     def linear_in_batch(self) -> bool:
         """Whether tensor sizes can be trusted to follow the batch in a line."""
-        return self.head != "fused" and not isinstance(self.model, UserModel)
+        return self.head not in ("fused", "sliced-loss") and not isinstance(self.model, UserModel)

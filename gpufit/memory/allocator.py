@@ -18,6 +18,11 @@ SMALL_SEGMENT = 2 * MIB
 MEDIUM_REQUEST = 10 * MIB
 MEDIUM_SEGMENT = 20 * MIB
 
+# The search for a capacity replays about this many events, or more where that would leave gaps
+# wider than this share of the reserved peak.
+SEARCH_EVENTS = 300_000
+WIDEST_GAP = 0.02
+
 
 class OutOfMemory(Exception):
     """A request fails even after the cache is emptied."""
@@ -142,8 +147,13 @@ def smallest_capacity(trace: Trace, roomy: Peaks) -> int:
     """The capacity that a trace needs, given its peaks on a roomy GPU.
 
     It lies between the two: a tight GPU gives back cached segments, but not half-used ones.
+    A trace may fail at one capacity and pass at a smaller, so the search comes down from the top.
     """
     fails, works = (roomy.allocated - 1) // SEGMENT_STEP, roomy.reserved // SEGMENT_STEP
+    stride = 1 + min((works - fails) * len(trace.events) // SEARCH_EVENTS, int(works * WIDEST_GAP))
+    while works - stride > fails and (peaks := replay(trace, (works - stride) * SEGMENT_STEP)):
+        works = peaks.reserved // SEGMENT_STEP  # any capacity down to here gives the same replay
+    fails = max(fails, works - stride)
     while works - fails > 1:
         middle = (fails + works) // 2
         if replay(trace, middle * SEGMENT_STEP):

@@ -10,6 +10,9 @@ from gpufit.memory.footprint import STAND_IN_MARGIN, TRACED_MARGIN, Footprint
 from gpufit.memory.trace import TRACED_MICRO_BATCHES, Kernels, Request, Trace, at_batch
 from gpufit.run import Run
 
+# Replayed after the two that are traced. docs/estimate.md says what still later steps add.
+FURTHER_STEPS = 2
+
 
 class Estimator:
     """Remembers the traces of one model's runs, whichever GPU they were first taken for."""
@@ -33,7 +36,7 @@ class Estimator:
         """Training and then evaluation, each asked for without the settings that it ignores."""
         traced = min(run.accumulation, TRACED_MICRO_BATCHES)
         training = replace(run, accumulation=traced, eval_batch=None)
-        trace = self._stage(Request(training, "train", kernels))
+        trace = self._stage(Request(training, "train", kernels)).continued(FURTHER_STEPS)
         if run.loop.prefetches and run.accumulation > traced and trace.input_bytes:
             waiting = (run.accumulation - traced) * trace.input_bytes
             trace = Trace([waiting], ["inputs"], [0]).then(trace)

@@ -7,6 +7,7 @@ from typing import Literal
 
 from gpufit.run import Run
 from gpufit.units import MIB
+from gpufit.versions import older_than
 
 Stage = Literal["train", "eval"]
 Category = Literal[
@@ -19,12 +20,13 @@ TRACED_MICRO_BATCHES = 2
 
 @dataclass(frozen=True)
 class Kernels:
-    """What of a GPU shapes a trace. GPUs that agree on this share their traces."""
+    """What of a GPU and its torch shapes a trace. GPUs that agree on this share their traces."""
 
     ampere: bool
     flash: bool
     flash_wide_heads: bool
     cublas_workspace_bytes: int
+    efficient_groups: bool = False  # the memory-efficient kernel takes grouped keys and values
 
     @classmethod
     def of(cls, capability: tuple[int, int], *, flash: bool) -> Kernels:
@@ -36,6 +38,7 @@ class Kernels:
             flash_wide_heads=major >= 8 and major != 12 and not (major == 8 and minor >= 6),
             # torch's CublasHandlePool.cpp
             cublas_workspace_bytes=32 * MIB if major in (9, 10, 12) else 8 * MIB + MIB // 8,
+            efficient_groups=not older_than("torch", 2, 14),
         )
 
 
@@ -68,6 +71,25 @@ class Trace:
     input_bytes: int = 0  # of one micro-batch
     paged_bytes: int = 0  # optimizer state outside torch's allocator
     batch_norm: bool = False  # the model normalises over the samples of a batch
+    last_step: int = 0  # the position in `events` where the last optimizer step begins
+
+    def continued(self, steps: int) -> Trace:
+        """With its last step run `steps` more times, since free blocks take a while to settle.
+
+        A step frees what the one before it left, such as outputs or gradients, and leaves the
+        like. The two sets of blocks swap roles from one step to the next.
+        """
+        step = self.events[self.last_step :]
+        born = {event for event in step if event >= 0}
+        freed = {~event for event in step if event < 0}
+        inherited, left = sorted(freed - born), sorted(born - freed)
+        if [self.sizes[block] for block in inherited] != [self.sizes[block] for block in left]:
+            return self
+        swap = dict(zip(inherited + left, left + inherited, strict=True))
+        swap |= {~old: ~new for old, new in swap.items()}
+        turns = [[swap.get(event, event) for event in step], step]
+        later = [event for turn in range(steps) for event in turns[turn % 2]]
+        return replace(self, events=self.events + later, last_step=self.last_step + len(later))
 
     def then(self, later: Trace) -> Trace:
         """This trace followed by another, which finds this one's survivors in place."""

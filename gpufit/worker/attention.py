@@ -17,7 +17,6 @@ aten = torch.ops.aten
 Backend = Literal["flash", "efficient", "math"]
 
 _HALF = (torch.float16, torch.bfloat16)
-_EFFICIENT_TAKES_GROUPS = torch.__version__ >= "2.14"
 
 
 def choose_backend(
@@ -48,7 +47,7 @@ def choose_backend(
         (query.dtype != torch.bfloat16 or kernels.ampere)
         and query.dtype != torch.float64
         and width % alignment == value.shape[-1] % alignment == 0
-        and (query.shape[1] == key.shape[1] or _EFFICIENT_TAKES_GROUPS)
+        and (query.shape[1] == key.shape[1] or kernels.efficient_groups)
     ):
         return "efficient"
     return "math"
@@ -91,11 +90,14 @@ def attend(
 def flash(
     query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, dropout: float, causal: bool
 ) -> torch.Tensor:
-    width = query.shape[-1]
-    if width % 8:
-        query, key, value = (pad(tensor, (0, -width % 8)) for tensor in (query, key, value))
+    """The kernel wants heads of one width, a multiple of 8."""
+    width, kept = -(-query.shape[-1] // 8) * 8, value.shape[-1]
+    query, key, value = (
+        pad(tensor, (0, width - tensor.shape[-1])) if tensor.shape[-1] < width else tensor
+        for tensor in (query, key, value)
+    )
     results = aten._scaled_dot_product_flash_attention(query, key, value, dropout, causal)
-    output: torch.Tensor = results[0][..., :width] if width % 8 else results[0]
+    output: torch.Tensor = results[0][..., :kept] if kept < width else results[0]
     return output
 
 
@@ -107,7 +109,9 @@ def _efficient(
     dropout: float,
     causal: bool,
 ) -> torch.Tensor:
-    length = key.shape[-2]
+    length, groups = key.shape[-2], query.shape[1] // key.shape[1]
+    if groups > 1:  # at worst, the kernel has them expanded first
+        key, value = key.repeat_interleave(groups, 1), value.repeat_interleave(groups, 1)
     if mask is not None:
         if mask.stride(-1) != 1 or any(stride % 8 for stride in mask.stride()[:-1]):
             mask = pad(mask, (0, 8 - mask.shape[-1] % 8))[..., : mask.shape[-1]]

@@ -36,6 +36,7 @@ def _install() -> torch.library.Library:
     autocast.install(library)
     recurrent.install(library)
     values.keep_literals()
+    values.assume_finite()
     # Optimizers and clipping choose their multi-tensor kernels by these lists.
     for module in ("torch.optim.optimizer", "torch.utils._foreach_utils"):
         for kind in ("foreach", "fused"):

@@ -23,22 +23,25 @@ Project = Callable[[torch.Tensor], torch.Tensor]
 def head_loss(head: Head, model: Any, batch: dict[str, torch.Tensor]) -> Any:
     inputs = dict(batch)
     labels = inputs.pop("labels")
-    hidden = model.base_model(**inputs).last_hidden_state
+    hidden = getattr(model, "model", model.base_model)(**inputs).last_hidden_state
     layer = model.get_output_embeddings()
-    project = partial(_logits, layer, getattr(model.config, "final_logit_softcapping", None))
+    cap = getattr(model.config.get_text_config(), "final_logit_softcapping", None)
+    project = partial(_logits, layer, cap)
     if head == "fused":
         return _TiledLoss.apply(hidden, layer.weight)
     if head == "chunked":
         chunks = [project(part) for part in hidden.chunk(CHUNKS, dim=1)]
         return sum(map(lambda a, b: _loss(a.float(), b), chunks, labels.chunk(CHUNKS, dim=1)))
-    if not model.training:  # LitGPT validates in one piece
-        logits = project(hidden)
-        return _loss(logits[:, :-1], labels[:, 1:]), logits
-    if head == "sliced":
+    # LitGPT. Lightning Fabric hands a model's outputs back in fp32.
+    if head == "sliced" and model.training:
         slices = [project(part) for part in hidden.split(SLICE, dim=1)]
-    else:
-        slices = list(project(hidden).split(SLICE, dim=1))
-    return sum(map(_loss, slices, labels.split(SLICE, dim=1))), slices
+        slices = [part.float() for part in slices]
+        return sum(map(_loss, slices, labels.split(SLICE, dim=1))), slices
+    logits = project(hidden).float()
+    if not model.training:
+        return _loss(logits[:, :-1], labels[:, 1:]), logits
+    rows = logits[:, :-1].flatten(0, 1).split(SLICE)
+    return sum(map(_loss, rows, labels[:, 1:].flatten().split(SLICE))), logits
 
 
 def _logits(layer: Project, cap: float | None, hidden: torch.Tensor) -> torch.Tensor:
@@ -46,7 +49,7 @@ def _logits(layer: Project, cap: float | None, hidden: torch.Tensor) -> torch.Te
 
 
 def _loss(logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-    return cross_entropy(logits.flatten(0, 1), labels.flatten(), reduction="sum")
+    return cross_entropy(logits.flatten(0, -2), labels.flatten(), reduction="sum")
 
 
 class _TiledLoss(torch.autograd.Function):
@@ -55,7 +58,9 @@ class _TiledLoss(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, hidden: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
         ctx.save_for_backward(hidden, weight)
-        _tile(hidden, weight)
+        narrows = torch.is_autocast_enabled("cpu")
+        ctx.dtype = torch.get_autocast_dtype("cpu") if narrows else hidden.dtype
+        _tile(hidden, weight, ctx.dtype)
         return hidden.new_empty((), dtype=torch.float32)
 
     @staticmethod
@@ -65,7 +70,7 @@ class _TiledLoss(torch.autograd.Function):
             torch.empty_like(tensor, dtype=torch.float32) if needed else None
             for tensor, needed in zip(inputs, ctx.needs_input_grad, strict=True)
         ]
-        tile = _tile(*inputs)
+        tile = _tile(inputs[0], inputs[1], ctx.dtype)
         gradients = tuple(
             None if total is None else total.to(tensor.dtype)
             for total, tensor in zip(sums, inputs, strict=True)
@@ -74,6 +79,7 @@ class _TiledLoss(torch.autograd.Function):
         return gradients
 
 
-def _tile(hidden: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
-    tokens = hidden.shape[:-1].numel()
-    return hidden.new_empty(min(tokens, TILE_TOKENS), min(len(weight), TILE_CLASSES))
+def _tile(hidden: torch.Tensor, weight: torch.Tensor, dtype: torch.dtype) -> list[torch.Tensor]:
+    """The logits of a tile, and its two factors in the dtype that they are multiplied in."""
+    rows, columns = hidden.flatten(0, -2)[:TILE_TOKENS].to(dtype), weight[:TILE_CLASSES].to(dtype)
+    return [rows, columns, rows.new_empty(len(rows), len(columns))]

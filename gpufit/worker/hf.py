@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -12,7 +13,7 @@ import torch
 
 from gpufit.errors import EstimateError
 from gpufit.run import Run, Task, TransformersModel
-from gpufit.worker import attention
+from gpufit.worker import attention, litgpt
 from gpufit.worker.adapters import add_adapters
 from gpufit.worker.heads import head_loss
 from gpufit.worker.preference import with_preference
@@ -39,7 +40,6 @@ _AUTO_CLASSES: dict[Task, str] = {
 }
 # Keys of a config.json that name code to fetch, or packages that need a GPU.
 _NOT_DATA = ("auto_map", "custom_pipelines", "quantization_config")
-_FLASH = "gpufit_varlen"
 
 
 def transformers_workload(source: TransformersModel, run: Run) -> Workload:
@@ -54,7 +54,7 @@ def transformers_workload(source: TransformersModel, run: Run) -> Workload:
     model = auto_class.from_config(
         config,
         trust_remote_code=False,
-        attn_implementation=_attention(run),
+        attn_implementation=_attention(auto_class._model_mapping[type(config)], config, run),
         **{dtype_key: DTYPES[run.weights]},
     )
     if run.checkpointing:
@@ -82,15 +82,23 @@ def _config(source: TransformersModel, run: Run) -> Any:
             "A newer Transformers may know it.",
         )
     if run.layers:
-        depth_key = transformers.CONFIG_MAPPING[kind].attribute_map.get("num_hidden_layers")
-        values[depth_key or "num_hidden_layers"] = run.layers
-        values.pop("layer_types", None)  # derived from the depth
+        _set_depth(values.get("text_config") or values, kind, run.layers)
     config = transformers.CONFIG_MAPPING[kind].from_dict(values)
     text = config.get_text_config()
+    if run.litgpt:
+        litgpt.adapt(config)
     text.use_cache = config.use_cache = run.loop.use_cache
     if run.task == "sequence-classification" and getattr(text, "pad_token_id", None) is None:
         text.pad_token_id = 0  # a decoder finds its last token by it
     return config
+
+
+def _set_depth(values: dict[str, Any], kind: str, layers: int) -> None:
+    depth_key = transformers.CONFIG_MAPPING[kind].attribute_map.get("num_hidden_layers")
+    values[depth_key or "num_hidden_layers"] = layers
+    values.pop("layer_types", None)  # derived from the depth
+    if values.pop("attention_layers", None) or "attention_types" in values:  # GPT-Neo lists them
+        values["attention_types"] = [[["global"], layers]]
 
 
 def _only_data(values: dict[str, Any]) -> dict[str, Any]:
@@ -101,15 +109,26 @@ def _only_data(values: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _attention(run: Run) -> str | None:
-    if run.attention != "flash":
-        return None if run.attention == "auto" else run.attention
-    if not hasattr(transformers, "AttentionMaskInterface"):  # before 4.53
-        return "sdpa"
+def _attention(model_class: Any, config: Any, run: Run) -> str | None:
+    """None leaves the choice to Transformers: SDPA where the model has it, and else eager."""
+    if run.attention == "eager" or (run.litgpt and litgpt.caps_scores(config)):
+        return "eager"
+    # Older releases, and some models in newer ones, take no attention function from outside.
+    if not getattr(model_class, "_can_set_attn_implementation", bool)():
+        return None
+    if run.litgpt:
+        return _registered("gpufit_expanded", litgpt.attend)
+    if run.attention == "flash" and model_class._supports_flash_attn:
+        return _registered("gpufit_varlen", _flash_attention)
+    return None
+
+
+def _registered(name: str, attend: Callable[..., Any]) -> str:
+    """Like FlashAttention, the function gets a mask only for padding."""
     masks = transformers.AttentionMaskInterface
-    transformers.AttentionInterface.register(_FLASH, _flash_attention)
-    masks.register(_FLASH, masks()["flash_attention_2"])
-    return _FLASH
+    transformers.AttentionInterface.register(name, attend)
+    masks.register(name, masks()["flash_attention_2"])
+    return name
 
 
 def _flash_attention(

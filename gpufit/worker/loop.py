@@ -52,16 +52,9 @@ class Training:
         self._workload.model.train()
         if loop.zero_grad == "before-forward":
             self._zero_grad()
-        batches: Iterable[Any] = (self._batch() for _ in range(run.accumulation))
+        batches: Iterable[Any] = (self._batch(run.micro_batch) for _ in range(run.accumulation))
         for index, batch in enumerate(list(batches) if loop.prefetches else batches):
-            self._outputs = self._forward(batch)
-            loss = _loss_in(self._outputs) / run.accumulation
-            if loop.outputs_until == "backward":
-                self._outputs = None
-            if loop.zero_grad == "before-backward" and index == 0:
-                self._zero_grad()
-            loss.backward()
-            self._observer.label(tensors_in([p.grad for p in self._parameters]), "gradients")
+            self._accumulate(batch, first=index == 0)
         if not loop.steps_in_backward:
             with self._observer.labelling("optimizer"):
                 if loop.clips:
@@ -69,13 +62,26 @@ class Training:
                 self._optimizers[0].step()
         if loop.zero_grad == "after-step":
             self._zero_grad()
+        if loop.zero_grad == "in-place":
+            self._optimizers[0].zero_grad(set_to_none=False)
         if loop.outputs_until == "step-end":
             self._outputs = None
 
-    def evaluate(self) -> None:
+    def evaluate(self, samples: int) -> None:
         self._workload.model.eval()
         with torch.no_grad():
-            self._forward(self._batch())
+            self._forward(self._batch(samples))
+
+    def _accumulate(self, batch: Any, first: bool) -> None:
+        loop = self._run.loop
+        self._outputs = self._forward(batch)
+        loss = _loss_in(self._outputs) / self._run.accumulation
+        if loop.outputs_until == "backward":
+            self._outputs = None
+        if loop.zero_grad == "before-backward" and first:
+            self._zero_grad()
+        loss.backward()
+        self._observer.label(tensors_in([p.grad for p in self._parameters]), "gradients")
 
     def _zero_grad(self) -> None:
         for parameter in self._parameters:
@@ -87,8 +93,8 @@ class Training:
             optimizer.step()
         parameter.grad = None
 
-    def _batch(self) -> Any:
-        batch = self._workload.batch(self._run.micro_batch)
+    def _batch(self, samples: int) -> Any:
+        batch = self._workload.batch(samples)
         with self._observer.labelling("inputs"):
             return map_tensors(lambda tensor: tensor.to(self._device), batch)
 

@@ -15,7 +15,6 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from gpufit.memory.trace import Category, Kernels, Trace
 from gpufit.worker import scratch
 from gpufit.worker.loop import Observer
-from gpufit.worker.shapes import run_on_meta
 from gpufit.worker.tensors import storage_id, tensors_in
 from gpufit.worker.values import Values
 
@@ -30,6 +29,7 @@ class Recorder(TorchDispatchMode, Observer):
         self._sizes: list[int] = []
         self._categories: list[Category] = []
         self._events: list[int] = []
+        self._last_step = 0
         self._alive: dict[int, tuple[int, weakref.ref[Any]]] = {}
         self._category: Category = "activations"
         self._has_workspace: set[bool] = set()
@@ -43,7 +43,7 @@ class Recorder(TorchDispatchMode, Observer):
     def __torch_dispatch__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
-        result = self._values.run(func, args, kwargs or {}, run_on_meta)
+        result = self._values.run(func, args, kwargs or {})
         if func.is_view:
             return result
         outputs = [tensor for tensor in tensors_in(result) if tensor.is_meta]
@@ -52,8 +52,7 @@ class Recorder(TorchDispatchMode, Observer):
             self._follow(tensor, "weights" if copies_weight else self._classify(tensor))
         if outputs and func in scratch.USES_CUBLAS:
             self._allocate_workspace()
-        if outputs and func in scratch.TEMPORARIES:
-            sizes = scratch.TEMPORARIES[func](*args)
+        if outputs and (sizes := scratch.temporaries(func, args, outputs[0])):
             blocks = [self._allocate(size, "workspace") for size in sizes if size]
             self._events.extend(~block for block in reversed(blocks))
         return result
@@ -71,8 +70,12 @@ class Recorder(TorchDispatchMode, Observer):
         finally:
             self._category = previous
 
+    def begin_step(self) -> None:
+        self._last_step = len(self._events)
+
     def trace(self) -> Trace:
-        return Trace(self._sizes.copy(), self._categories.copy(), self._events.copy())
+        sizes, categories, events = self._sizes.copy(), self._categories.copy(), self._events.copy()
+        return Trace(sizes, categories, events, last_step=self._last_step)
 
     def _classify(self, tensor: torch.Tensor) -> Category:
         """What a tensor is for, as far as its shape tells. It only affects the breakdown."""
@@ -98,7 +101,6 @@ class Recorder(TorchDispatchMode, Observer):
 
     def _free(self, key: int, _: object) -> None:
         self._events.append(~self._alive.pop(key)[0])
-        self._values.forget(key)
 
     def _allocate_workspace(self) -> None:
         """cuBLAS keeps one workspace a thread, and on a GPU backward has a thread of its own."""

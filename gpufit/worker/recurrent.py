@@ -23,7 +23,7 @@ def install(library: torch.library.Library) -> None:
 
 def _kernel(gates: int, packed: bool) -> Callable[..., tuple[torch.Tensor, ...]]:
     def run(inputs: torch.Tensor, *args: Any) -> tuple[torch.Tensor, ...]:
-        start, weights, _, layers, _, _, both_ways = args[packed : packed + 7]
+        start, weights, _, layers, _, trains, both_ways = args[packed : packed + 7]
         states = list(start) if isinstance(start, (list, tuple)) else [start]
         tensors = [inputs, *states, *weights]
         if torch.is_autocast_enabled("cpu"):
@@ -31,7 +31,7 @@ def _kernel(gates: int, packed: bool) -> Callable[..., tuple[torch.Tensor, ...]]
         directions = 2 if both_ways else 1
         units = inputs.shape[:-1].numel() * layers * directions * states[-1].shape[-1]
         sizes = units * (gates + STATES), directions * states[0].shape[-1], len(states)
-        outputs: tuple[torch.Tensor, ...] = _Recurrence.apply(sizes, *tensors)
+        outputs: tuple[torch.Tensor, ...] = _Recurrence.apply(sizes, trains, *tensors)
         return outputs
 
     return run
@@ -39,13 +39,13 @@ def _kernel(gates: int, packed: bool) -> Callable[..., tuple[torch.Tensor, ...]]
 
 class _Recurrence(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, sizes: tuple[int, int, int], *tensors: torch.Tensor) -> Any:
+    def forward(ctx: Any, sizes: tuple[int, int, int], trains: bool, *tensors: torch.Tensor) -> Any:
         buffer_size, width, state_count = sizes
         inputs = tensors[0]
         output = inputs.new_empty((*inputs.shape[:-1], width))
         ends = [torch.empty_like(state) for state in tensors[1 : 1 + state_count]]
         workspace = inputs.new_empty(buffer_size)
-        if any(ctx.needs_input_grad):
+        if trains:
             ctx.save_for_backward(torch.empty_like(workspace), output, *tensors)
         return output, *ends
 
@@ -55,4 +55,4 @@ class _Recurrence(torch.autograd.Function):
         workspace = torch.empty_like(reserve)
         gradients = [torch.empty_like(tensor) for tensor in tensors]
         del workspace
-        return None, *gradients
+        return None, None, *gradients

@@ -63,9 +63,29 @@ def _efficient_backward(gradient: torch.Tensor, query: torch.Tensor, *_: Any) ->
     return _query_accumulator(query)
 
 
-# From an operation's arguments to the sizes that live only while it runs.
-TEMPORARIES: dict[Any, Callable[..., list[int]]] = {
+def _convolution(
+    output: torch.Tensor, hidden: torch.Tensor, weight: torch.Tensor, *_: Any
+) -> list[int]:
+    """cuDNN's tensor-core kernels work with channels last, and transpose into their workspace.
+
+    torch has depthwise kernels of its own, which need none.
+    """
+    depthwise = weight.shape[1] == 1 and hidden.shape[1] > 1
+    if depthwise or hidden.stride(1) == 1:
+        return []
+    return [size_bytes(output) + size_bytes(hidden) + size_bytes(weight)]
+
+
+def temporaries(func: Any, args: tuple[Any, ...], output: torch.Tensor) -> list[int]:
+    """The sizes that live only while an operation runs."""
+    if func is aten.convolution.default:
+        return _convolution(output, *args)
+    return _BY_OPERATION[func](*args) if func in _BY_OPERATION else []
+
+
+_BY_OPERATION: dict[Any, Callable[..., list[int]]] = {
     aten._softmax_backward_data.default: _softmax_backward,
+    aten.convolution_backward.default: _convolution,
     aten._safe_softmax.default: _safe_softmax,
     aten.native_layer_norm.default: _layer_norm,
     aten.native_layer_norm_backward.default: _layer_norm_backward,

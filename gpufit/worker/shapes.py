@@ -11,15 +11,19 @@ from typing import Any
 
 import torch
 
+from gpufit.worker.experts import grouped_product
 from gpufit.worker.tensors import storage_id, tensors_in
 
 # Rebuilds a call's result from its positional arguments.
 Recipe = Callable[[tuple[Any, ...]], Any]
 
 _recipes: dict[Hashable, Recipe | None] = {}
+_GROUPED_PRODUCT = getattr(getattr(torch.ops.aten, "_grouped_mm", None), "default", None)
 
 
 def run_on_meta(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if func is _GROUPED_PRODUCT:
+        return grouped_product(*args, **kwargs)
     if not _worth_remembering(func):
         return func(*args, **kwargs)
     try:

@@ -31,9 +31,10 @@ def trace(request: Request) -> Trace:
     with recorder:
         training = Training(workload, run, "meta", recorder)
         if request.stage == "eval":
-            training.evaluate()
+            training.evaluate(run.micro_batch)
         else:
             for _ in range(STEPS):
+                recorder.begin_step()
                 training.step()
     taken = replace(
         recorder.trace(),

@@ -1,17 +1,20 @@
 """Keep the values of masks and ids, which meta tensors lack and models branch on.
 
 A small storage that derives from the batch or from constants gets a real twin on the CPU.
-Nothing that derives from a weight has one.
+Nothing that derives from a weight has one, but for a router's choices, which are made up.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import weakref
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
 from gpufit.errors import EstimateError
+from gpufit.worker.experts import crowded_routing
+from gpufit.worker.shapes import run_on_meta
 from gpufit.worker.tensors import map_tensors, storage_id, tensors_in
 
 aten = torch.ops.aten
@@ -31,17 +34,12 @@ _READS_VALUES = {
     aten.repeat_interleave.Tensor,
 }
 
-Runner = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
-
 
 class Values:
     def __init__(self) -> None:
         self._twins: dict[int, torch.UntypedStorage] = {}
 
-    def forget(self, storage: int) -> None:
-        self._twins.pop(storage, None)
-
-    def run(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any], on_meta: Runner) -> Any:
+    def run(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if func.is_view:  # it shares its base's twin
             return func(*args, **kwargs)
         inputs = [tensor for tensor in tensors_in((args, kwargs)) if tensor.is_meta]
@@ -53,7 +51,9 @@ class Values:
                 f"the model's code depends on values that exist only in a real run ({func})"
             )
 
-        result = on_meta(func, args, kwargs)
+        if func is aten.index.Tensor:
+            args = args[0], [part for index in args[1] for part in self._positions(index)]
+        result = run_on_meta(func, args, kwargs)
         outputs = [tensor for tensor in tensors_in(result) if tensor.is_meta]
         if known and outputs and all(map(_is_small, outputs)):
             try:
@@ -64,10 +64,20 @@ class Values:
                 for tensor, twin in zip(tensors_in(result), tensors_in(twins), strict=True):
                     self._adopt(tensor, twin)
                 return result
+        if func is aten.topk.default and outputs:
+            dim = args[2] if len(args) > 2 else -1
+            self._adopt(result[1], crowded_routing(result[1].shape, dim, args[0].shape[dim]))
         if func._schema.is_mutable:
             for tensor in outputs:
-                self.forget(storage_id(tensor))
+                self._twins.pop(storage_id(tensor), None)
         return result
+
+    def _positions(self, index: torch.Tensor | None) -> Sequence[torch.Tensor | None]:
+        """A mask selects as many elements as its values say."""
+        if index is None or index.dtype != torch.bool or not index.is_meta:
+            return [index]
+        found: torch.Tensor = self.run(aten.nonzero.default, (index,), {})
+        return found.unbind(1)
 
     def _run_twins(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if "device" in kwargs:
@@ -84,7 +94,9 @@ class Values:
     def _adopt(self, tensor: torch.Tensor, twin: torch.Tensor) -> None:
         key = storage_id(tensor)
         if tensor.is_meta and tensor.numel() and key not in self._twins:
-            self._twins[key] = torch.UntypedStorage(tensor.untyped_storage().nbytes(), device="cpu")
+            storage = tensor.untyped_storage()
+            self._twins[key] = torch.UntypedStorage(storage.nbytes(), device="cpu")
+            weakref.finalize(storage, self._twins.pop, key, None)  # the id will be used again
             self._twin(tensor).copy_(twin)
 
     def _to_meta(self, real: Any, kwargs: dict[str, Any]) -> Any:
@@ -113,6 +125,8 @@ def _needs_values(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> b
 
 def keep_literals() -> None:
     """torch drops the numbers of a list that becomes a meta tensor: take them by way of the CPU."""
+    with torch.device("meta"):  # it lists the functions that it redirects once, at first use
+        torch.empty(0)
     make, index = torch.tensor, torch.Tensor.__getitem__
 
     def make_by_cpu(data: Any, **options: Any) -> torch.Tensor:
@@ -132,3 +146,19 @@ def keep_literals() -> None:
 
     torch.tensor = make_by_cpu  # type: ignore[assignment]
     torch.Tensor.__getitem__ = index_by_cpu  # type: ignore[method-assign, assignment]
+
+
+def assume_finite() -> None:
+    """Models check for overflow and branch on the answer. A traced run never overflows."""
+
+    def answering(test: Any, answer: bool) -> Any:
+        def run(tensor: torch.Tensor) -> Any:
+            if not tensor.is_meta:
+                return test(tensor)
+            return torch.full((), answer, device="meta").expand_as(tensor)
+
+        return run
+
+    for name, answer in (("isfinite", True), ("isinf", False), ("isnan", False)):
+        for owner in (torch, torch.Tensor):
+            setattr(owner, name, answering(getattr(owner, name), answer))

@@ -58,3 +58,10 @@ def test_freed_neighbours_merge_back_into_whole_segments():
         allocator.free(block)
     allocator.capacity = everything = allocator.reserved
     assert allocator.allocate(everything).size == allocator.reserved == everything
+
+
+def test_a_capacity_that_works_by_luck_is_not_the_smallest():
+    trace = trace_of([40, 50, 20, 60], [0, ~0, 1, 2, ~1, 3])
+    assert replay(trace, 80 * MIB)
+    assert replay(trace, 90 * MIB) is None  # the cached 40 is kept, and then pinned by the 20
+    assert smallest_capacity(trace, replay(trace)) == 100 * MIB

@@ -4,6 +4,7 @@ import pytest
 
 from gpufit.errors import EstimateError
 from gpufit.memory import cache
+from gpufit.memory.allocator import replay
 from gpufit.memory.estimator import Estimator
 from gpufit.memory.trace import Kernels, Request, Trace, at_batch
 from gpufit.memory.tracer import Tracer
@@ -82,3 +83,17 @@ def test_a_worker_that_dies_gives_its_last_words(tmp_path, monkeypatch):
     run = Run(GenericTransformer(8, 1, 8, 8), "causal-lm", 1, seq_len=8, layers=1, padded=False)
     with pytest.raises(EstimateError, match="status 4: no such CPU"):
         Tracer().take(Request(run, "train", ADA))
+
+
+@pytest.mark.parametrize("loop", [Loop(), Loop("after-step", "backward"), Loop("before-backward")])
+def test_a_continued_trace_repeats_its_last_step(tracer, loop):
+    trace = tracer.take(Request(replace(RUN, padded=False, loop=loop), "train", ADA))
+    longer = trace.continued(3)
+    step = trace.events[trace.last_step :]
+
+    def sizes(events):
+        return [trace.sizes[event] if event >= 0 else -trace.sizes[~event] for event in events]
+
+    assert sizes(longer.events) == sizes(trace.events + 3 * step)
+    assert replay(longer).allocated == pytest.approx(replay(trace).allocated, rel=0.05)
+    assert longer.continued(2) == trace.continued(5)

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from gpufit.memory.trace import Kernels, Request
-from gpufit.run import Loop, Run
+from gpufit.run import Loop, Lora, Run
 from gpufit.worker.loop import Observer, Training
 from gpufit.worker.tracing import STEPS, build_workload
 from tests.model_configs import model
@@ -34,9 +34,10 @@ def real_peak_bytes(run):
         Run(model("tiny/llama"), "causal-lm", 8, **TEXT),
         Run(model("tiny/llama"), "causal-lm", 8, 2, checkpointing=True, optimizer="sgd", **TEXT),
         Run(model("tiny/bert"), "masked-lm", 8, loop=Loop("after-step", "backward"), **TEXT),
+        Run(model("tiny/llama"), "causal-lm", 8, lora=Lora(8), optimizer="adafactor", **TEXT),
         Run(model("tiny/resnet"), "image-classification", 16, image_size=96, padded=False),
     ],
-    ids=["decoder", "decoder-checkpointed", "encoder", "cnn"],
+    ids=["decoder", "decoder-checkpointed", "encoder", "lora", "cnn"],
 )
 def test_peak_is_within_one_percent_of_a_real_cpu_run(tracer, run):
     trace = tracer.take(Request(run, "train", Kernels.of((8, 6), flash=True)))

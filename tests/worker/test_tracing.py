@@ -4,13 +4,12 @@ from dataclasses import replace
 import pytest
 
 from gpufit.memory.allocator import replay
-from gpufit.memory.trace import Kernels, Request, at_batch
+from gpufit.memory.trace import Kernels, at_batch
 from gpufit.memory.tracer import UntraceableError
 from gpufit.run import GenericTransformer, Loop, Run, TransformersModel
 from gpufit.units import MIB
 from tests.model_configs import MODELS, model
 
-ADA = Kernels.of((8, 9), flash=True)
 T4 = Kernels.of((7, 5), flash=True)
 LLAMA = Run(model("tiny/llama"), "causal-lm", 4, seq_len=512, padded=False)
 EVERY_TASK = [
@@ -24,16 +23,6 @@ EVERY_TASK = [
 ]
 
 
-def total(trace, category):
-    alive = trace.survivors()
-    return sum(trace.sizes[block] for block in alive if trace.categories[block] == category)
-
-
-@pytest.fixture
-def take(tracer):
-    return lambda run, kernels=ADA, stage="train": tracer.take(Request(run, stage, kernels))
-
-
 @pytest.mark.parametrize("stage", ["train", "eval"])
 @pytest.mark.parametrize("run", EVERY_TASK, ids=lambda run: run.task)
 def test_two_traces_give_a_third_batch_exactly(take, run, stage):
@@ -45,13 +34,13 @@ def test_two_traces_give_a_third_batch_exactly(take, run, stage):
 @pytest.mark.parametrize(
     ("optimizer", "states"), [("adamw", 2), ("adamw-fused", 2), ("sgd-momentum", 1), ("sgd", 0)]
 )
-def test_optimizers_keep_their_state(take, optimizer, states):
+def test_optimizers_keep_their_state(take, total, optimizer, states):
     trace = take(replace(LLAMA, optimizer=optimizer))
     assert total(trace, "optimizer") == pytest.approx(states * total(trace, "gradients"), rel=1e-3)
     assert total(trace, "gradients") == pytest.approx(total(trace, "weights"), rel=1e-3)
 
 
-def test_pure_16_bit_halves_the_weights_and_autocast_does_not(take):
+def test_pure_16_bit_halves_the_weights_and_autocast_does_not(take, total):
     full = total(take(LLAMA), "weights")
     assert total(take(replace(LLAMA, weights="bf16")), "weights") == pytest.approx(full / 2, 1e-3)
     outputs_freed = Loop(outputs_until="backward")
@@ -62,7 +51,7 @@ def test_the_attention_matrix_is_built_only_where_the_gpu_would(take):
     run = replace(LLAMA, autocast="bf16")
     matrix_bytes = 4 * 4 * 512 * 512 * 4
     assert matrix_bytes in take(run, T4).sizes
-    assert matrix_bytes not in take(run, ADA).sizes
+    assert matrix_bytes not in take(run).sizes
 
 
 def test_checkpointing_lowers_the_peak(take):

@@ -1,0 +1,64 @@
+"""Where LitGPT's model.py allocates otherwise than the Transformers model that stands in for it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch.nn.functional import scaled_dot_product_attention
+
+
+def adapt(config: Any) -> None:
+    """Its GELU is one kernel, and it has no dropout."""
+    for key, value in list(vars(config).items()):
+        if value in ("gelu_new", "gelu_fast"):
+            setattr(config, key, "gelu_pytorch_tanh")
+        elif key.endswith(("dropout", "pdrop")):
+            setattr(config, key, 0.0)
+
+
+def caps_scores(config: Any) -> bool:
+    """No fused kernel of torch's can, so LitGPT then builds the score matrix."""
+    return bool(getattr(config, "attn_logit_softcapping", None))
+
+
+def attend(
+    module: torch.nn.Module,
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    *_: Any,
+    **__: Any,
+) -> tuple[torch.Tensor, None]:
+    """Grouped keys and values are expanded. Other values are a view of one fused projection."""
+    groups = query.shape[1] // key.shape[1]
+    if groups > 1:
+        key, value = key.repeat_interleave(groups, 1), value.repeat_interleave(groups, 1)
+    else:
+        value = torch.cat([value, key, query], dim=-1)[..., : value.shape[-1]]
+    return scaled_dot_product_attention(query, key, value, is_causal=True).transpose(1, 2), None
+
+
+def share_dropout(model: torch.nn.Module) -> None:
+    """One adapter serves the query, key and value, so their input is dropped out once."""
+    for module in model.modules():
+        layers = [getattr(module, name, None) for name in ("q_proj", "k_proj", "v_proj")]
+        if dropouts := [
+            found for layer in layers if (found := getattr(layer, "lora_dropout", None))
+        ]:
+            shared = _Shared(dropouts[0]["default"], len(dropouts))
+            for dropout in dropouts:
+                dropout["default"] = shared
+
+
+class _Shared(torch.nn.Module):
+    """Gives one result to several calls in a row."""
+
+    def __init__(self, layer: torch.nn.Module, calls: int) -> None:
+        super().__init__()
+        self.layer, self.calls = layer, calls
+        self.waiting: list[torch.Tensor] = []
+
+    def forward(self, hidden: torch.Tensor) -> torch.Tensor:
+        self.waiting = self.waiting or [self.layer(hidden)] * self.calls
+        return self.waiting.pop()

@@ -1,0 +1,149 @@
+"""LoRA, quantized bases, frugal optimizers and losses."""
+
+from dataclasses import replace
+
+import pytest
+
+from gpufit.memory.allocator import replay
+from gpufit.memory.trace import Kernels
+from gpufit.run import Loop, Lora, Preference, Quantization, Run, TransformersModel
+from gpufit.units import MIB
+from tests.model_configs import model
+
+FULL = Run(model("tiny/llama"), "causal-lm", 4, seq_len=512, weights="bf16", padded=False)
+LORA = replace(FULL, lora=Lora(8, ("q_proj", "v_proj")))
+LINEAR_WEIGHTS = 2 * 128 * (128 + 64 + 64 + 128 + 3 * 512)
+EMBEDDINGS = 2000 * 128
+LOGITS = 4 * 512 * 2000
+
+
+def test_lora_trains_only_its_adapters_in_fp32(take, total):
+    trace = take(LORA)
+    adapters = 2 * 8 * (128 + 128 + 128 + 64)
+    assert total(trace, "gradients") == 4 * adapters
+    assert total(trace, "optimizer") == 8 * adapters
+
+
+@pytest.mark.parametrize(
+    ("quantization", "bits"),
+    [
+        (Quantization(4, "bf16"), 4.5),
+        (Quantization(4, "bf16", double=True), 4.127),
+        (Quantization(8, "fp16"), 8.2),
+    ],
+)
+def test_a_quantized_base_stores_its_scales_and_spares_the_head(take, total, quantization, bits):
+    stored = total(take(replace(LORA, quantization=quantization)), "weights")
+    saved = total(take(LORA), "weights") - stored
+    assert 16 - 8 * saved / LINEAR_WEIGHTS == pytest.approx(bits, abs=0.02)
+
+
+def test_k_bit_preparation_doubles_what_is_not_quantized(take, total):
+    plain, prepared = (
+        total(take(replace(LORA, quantization=Quantization(4, "bf16", upcasts=on))), "weights")
+        for on in (False, True)
+    )
+    assert prepared - plain == pytest.approx(2 * 2 * EMBEDDINGS, rel=0.01)
+
+
+def test_old_4_bit_layers_hold_their_inputs_in_spite_of_checkpointing(take):
+    run = replace(LORA, checkpointing=True)
+    new, old = (
+        take(replace(run, quantization=Quantization(4, "bf16", holds_inputs=on)))
+        for on in (False, True)
+    )
+    assert old.peak_bytes() - new.peak_bytes() >= 2 * 4 * 512 * 512 * 2
+
+
+# Measured on a Tesla T4 by Anassbzdd/fitcheck (data/measurements/t4-sweep-2026-09-15.json).
+def test_qlora_matches_a_real_gpu(take):
+    smol = """{"model_type": "llama", "hidden_size": 576, "intermediate_size": 1536,
+        "num_hidden_layers": 30, "num_attention_heads": 9, "num_key_value_heads": 3,
+        "vocab_size": 49152, "tie_word_embeddings": true}"""
+    run = replace(
+        FULL,
+        model=TransformersModel("SmolLM2-135M", smol),
+        micro_batch=1,
+        seq_len=4096,
+        checkpointing=True,
+        attention="eager",
+        lora=Lora(32, ("q_proj", "k_proj", "v_proj", "o_proj")),
+        quantization=Quantization(4, "fp16", upcasts=True),
+        loop=Loop(outputs_until="step-end", clips=False),
+    )
+    peaks = replay(take(run, Kernels.of((7, 5), flash=True)))
+    assert peaks.allocated / MIB == pytest.approx(3679.3, rel=0.01)
+
+
+def test_8_bit_state_is_two_bytes_a_weight_but_for_spared_embeddings(take, total):
+    run = replace(FULL, optimizer="adamw-8bit")
+    state = total(take(run), "optimizer")
+    assert state == pytest.approx(2 * (LINEAR_WEIGHTS + 2 * EMBEDDINGS), rel=0.03)
+    spared = total(take(replace(run, loop=Loop(spares_embeddings=True))), "optimizer")
+    assert spared - state == pytest.approx(6 * EMBEDDINGS, rel=0.01)
+
+
+def test_paged_state_is_counted_outside_the_allocator(take, total):
+    paged = take(replace(FULL, optimizer="adamw-paged-8bit"))
+    unpaged = take(replace(FULL, optimizer="adamw-8bit"))
+    assert paged.paged_bytes == 2 * 2 * EMBEDDINGS  # the other tensors are too small to page
+    assert paged.paged_bytes + total(paged, "optimizer") == total(unpaged, "optimizer")
+
+
+def test_adafactor_keeps_only_rows_and_columns(take, total):
+    trace = take(replace(FULL, optimizer="adafactor"))
+    assert 0 < total(trace, "optimizer") < total(trace, "weights") / 20
+
+
+def test_stepping_in_backward_never_holds_all_gradients(take, total):
+    run = replace(FULL, micro_batch=1, seq_len=8, optimizer="adamw-fused")
+    usual, early = take(run), take(replace(run, loop=Loop(steps_in_backward=True)))
+    assert total(early, "optimizer") == total(usual, "optimizer")
+    assert usual.peak_bytes() - early.peak_bytes() > total(usual, "gradients") / 3
+
+
+def test_ddp_keeps_a_second_copy_of_the_gradients(take, total):
+    alone, shared = take(FULL), take(replace(FULL, loop=Loop(ddp=True)))
+    assert shared.peak_bytes() - alone.peak_bytes() == total(alone, "gradients")
+
+
+def test_gradients_that_are_zeroed_in_place_add_to_the_peak(take, total):
+    freed, kept = take(FULL), take(replace(FULL, loop=Loop("in-place")))
+    assert kept.peak_bytes() - freed.peak_bytes() == total(freed, "gradients")
+
+
+@pytest.mark.parametrize(
+    ("head", "largest"),
+    [("model", 4 * LOGITS), ("chunked", LOGITS // 2), ("sliced", LOGITS), ("fused", 2 * LOGITS)],
+)
+def test_each_head_makes_logits_of_its_own_size(take, head, largest):
+    trace = take(replace(FULL, head=head))
+    kinds = zip(trace.sizes, trace.categories, strict=True)
+    assert max(size for size, kind in kinds if kind == "logits") == largest
+
+
+def test_packing_needs_a_mask_except_under_flash_attention(take):
+    run = replace(FULL, packed=True, seq_len=520)
+    mask_bytes = 4 * 520 * 520 * 2
+    assert mask_bytes in take(run).sizes
+    assert mask_bytes not in take(replace(run, attention="flash")).sizes
+
+
+def test_preference_training_doubles_the_batch_and_may_hold_a_reference(take, total):
+    same, copy = (take(replace(FULL, preference=Preference(True, r))) for r in ("same", "copy"))
+    assert max(same.sizes) == 2 * 4 * LOGITS
+    assert total(copy, "weights") == 2 * total(same, "weights")
+    assert total(copy, "gradients") == total(same, "gradients")
+
+
+def test_litgpt_quantizes_the_head_too(take, total):
+    run = replace(LORA, quantization=Quantization(4, "bf16"))
+    saved = total(take(run), "weights") - total(take(replace(run, litgpt=True)), "weights")
+    assert saved == EMBEDDINGS * (16 - 4.5) / 8
+
+
+def test_litgpt_drops_out_the_input_of_attention_once(take):
+    run = replace(FULL, lora=Lora(8, ("q_proj", "k_proj", "v_proj"), 0.1, "bf16"), litgpt=True)
+    without = replace(run, lora=replace(run.lora, dropout=0.0))
+    one_mask_a_layer = 2 * 4 * 512 * 128
+    assert take(run).peak_bytes() - take(without).peak_bytes() <= one_mask_a_layer
