@@ -1,0 +1,226 @@
+"""Check gpufit against the GPU in this machine. It needs no network and no weights.
+
+First it runs 30 workloads for real and prints their peaks beside the predictions. Then it optimizes
+configs for small cards, and runs each result with torch's allocator capped at the budget less the
+CUDA context. The exit status is 1 if a run needed more than gpufit said.
+
+`--device cpu` runs miniatures of the same, to show that the script works. The CPU has other kernels
+and no caching allocator, so its figures say nothing about accuracy.
+"""
+
+from __future__ import annotations
+
+import argparse
+import gc
+import json
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import torch
+
+import gpufit
+from gpufit.api.assessor import Assessor, one_worker, tracing
+from gpufit.api.opening import open_config, with_model
+from gpufit.devices import Target, resolve_target
+from gpufit.memory.estimator import Estimator
+from gpufit.memory.trace import Kernels
+from gpufit.run import Dtype, Lora, Run, TransformersModel, UserModel
+from gpufit.units import MIB
+from gpufit.worker.loop import Observer, Training
+from gpufit.worker.tracing import build_workload
+
+TRANSLATOR = f"{Path(__file__).parent.parent / 'sample_configs' / 'workloads.py'}:translator"
+STEPS = 4  # more than are traced
+SMALL_CARDS_MIB = (3027, 5072)  # what is usable of a 4 GB and a 6 GB laptop GPU
+MINIATURE_CARD_MIB = 384
+
+
+@dataclass(frozen=True)
+class Size:
+    width: int
+    layers: int
+    vocabulary: int
+    length: int
+    pixels: int
+
+    def models(self) -> dict[str, dict[str, Any]]:
+        text = {
+            "hidden_size": self.width,
+            "intermediate_size": 4 * self.width,
+            "num_attention_heads": self.width // 64,
+            "num_hidden_layers": self.layers,
+            "vocab_size": self.vocabulary,
+        }
+        return {
+            "decoder": {"model_type": "llama", "num_key_value_heads": self.width // 128, **text},
+            "encoder": {"model_type": "bert", **text},
+            "cnn": {
+                "model_type": "resnet",
+                "depths": [self.layers // 2] * 4,
+                "hidden_sizes": [self.width // 4 << stage for stage in range(4)],
+            },
+        }
+
+    def translator(self) -> dict[str, Any]:
+        model = {"vocab_size": self.vocabulary, "hidden_size": self.width, "num_layers": 2}
+        return {"model": model, "data": {"max_length": self.length // 4}}
+
+
+FULL, MINIATURE = Size(768, 8, 32000, 512, 224), Size(128, 2, 1000, 32, 32)
+
+
+def workloads(size: Size, half: Dtype) -> Iterator[tuple[str, Run]]:
+    models = {name: TransformersModel(name, json.dumps(v)) for name, v in size.models().items()}
+    lstm = UserModel(TRANSLATOR, json.dumps(size.translator()))
+    plain = {
+        "decoder": Run(models["decoder"], "causal-lm", 4, seq_len=size.length, padded=False),
+        "encoder": Run(models["encoder"], "masked-lm", 4, seq_len=size.length, padded=True),
+        "cnn": Run(models["cnn"], "image-classification", 16, image_size=size.pixels, padded=False),
+        "lstm": Run(lstm, "feature-extraction", 16, padded=False),
+    }
+    for name, run in plain.items():
+        yield f"{name} fp32", run
+        yield f"{name} amp-fp16", replace(run, autocast="fp16")
+        yield f"{name} pure-{half}", replace(run, weights=half)
+        yield f"{name} accumulating, evaluating", replace(run, accumulation=3, eval_batch=8)
+    for name in ("decoder", "encoder"):
+        run = replace(plain[name], autocast=half)
+        yield f"{name} amp-{half} eager", replace(run, attention="eager")
+        yield f"{name} checkpointing", replace(run, checkpointing=True)
+        yield f"{name} LoRA", replace(run, weights=half, lora=Lora(16, dropout=0.1))
+        yield f"{name} LoRA, checkpointing", replace(run, checkpointing=True, lora=Lora(16))
+        yield f"{name} fused AdamW", replace(run, optimizer="adamw-fused")
+        yield f"{name} Adafactor", replace(run, optimizer="adafactor")
+    yield "decoder padded", replace(plain["decoder"], autocast=half, padded=True)
+    yield "decoder chunked loss", replace(plain["decoder"], weights=half, head="chunked")
+
+
+def configs(size: Size, folder: Path) -> Iterator[tuple[Path, str | None]]:
+    """Configs that are too big for a small card, each with its --workload."""
+    for name, values in size.models().items():
+        (folder / name).mkdir()
+        (folder / name / "config.json").write_text(json.dumps(values))
+    trainer = {"per_device_train_batch_size": 32, "do_train": True, "output_dir": "unused"}
+    decoder = {"model_name_or_path": str(folder / "decoder"), "block_size": 2 * size.length}
+    encoder = {"model_name_or_path": str(folder / "encoder"), "max_seq_length": size.length}
+    lstm = size.translator() | {"train": {"batch_size": 256, "use_amp": False}}
+    for name, values, workload in (
+        ("decoder", trainer | decoder, None),
+        ("encoder", trainer | encoder | {"mlm_probability": 0.15}, None),
+        ("lstm", lstm, TRANSLATOR),
+    ):
+        path = folder / f"{name}.json"
+        path.write_text(json.dumps(values, indent=2))
+        yield path, workload
+
+
+def train(run: Run, device: str) -> None:
+    workload = build_workload(run)
+    workload.model.to(device)
+    training = Training(workload, run, device, Observer())
+    for _ in range(STEPS):
+        training.step()
+    if run.eval_batch:
+        training.evaluate(run.eval_batch)
+
+
+def measure(run: Run, device: str, cap_bytes: int | None = None) -> tuple[int, int] | None:
+    """The allocated and the reserved peak. None: the run went over the cap, or the GPU."""
+    if device == "cpu":
+        peak = _cpu_peak(run)
+        return None if cap_bytes and peak > cap_bytes else (peak, peak)
+    gc.collect()
+    torch._C._cuda_clearCublasWorkspaces()
+    torch.cuda.empty_cache()
+    torch.cuda.reset_peak_memory_stats()
+    total_bytes = torch.cuda.get_device_properties(0).total_memory
+    torch.cuda.set_per_process_memory_fraction(min(1.0, (cap_bytes or total_bytes) / total_bytes))
+    try:
+        train(run, device)
+    except torch.cuda.OutOfMemoryError:
+        return None
+    return torch.cuda.max_memory_allocated(), torch.cuda.max_memory_reserved()
+
+
+def _cpu_peak(run: Run) -> int:
+    with torch.autograd.profiler.profile(profile_memory=True) as profiler:
+        train(run, "cpu")
+    assert profiler.kineto_results
+    events = [event for event in profiler.kineto_results.events() if event.name() == "[memory]"]
+    alive = peak = 0
+    for event in sorted(events, key=lambda event: event.start_ns()):
+        alive += event.nbytes()
+        peak = max(peak, alive)
+    return peak
+
+
+def compare_peaks(size: Size, device: str, target: Target, estimator: Estimator) -> Iterator[bool]:
+    print("| Workload | Allocated MiB: predicted, real | Reserved | Safe |\n|---|---|---|---|")
+    kernels = Kernels.of(target.capability, flash=target.flash)
+    for name, run in workloads(size, "bf16" if kernels.ampere else "fp16"):
+        need = estimator.footprint(run, kernels, 0)
+        if not (peaks := measure(run, device)):
+            print(f"| {name} | requires {need.required_bytes // MIB:,} | too big for this GPU | |")
+            continue
+        cells = [
+            f"{predicted // MIB:,}, {real // MIB:,} ({predicted / real - 1:+.1%})"
+            for predicted, real in zip(
+                (need.allocated_bytes, need.reserved_bytes), peaks, strict=True
+            )
+        ]
+        safe = need.required_bytes >= peaks[0]
+        print(f"| {name} | {' | '.join(cells)} | {'yes' if safe else 'NO'} |", flush=True)
+        yield safe
+
+
+def run_plans(size: Size, device: str, budgets: list[int], estimator: Estimator) -> Iterator[bool]:
+    print("\n| Config | Budget MiB | Required | Under the cap |\n|---|---|---|---|")
+    with TemporaryDirectory() as folder:
+        for path, workload in configs(size, Path(folder)):
+            for budget in budgets:
+                plan = gpufit.optimize(path, target_vram=budget, workload=workload)
+                if plan.verdict != "fits" or not plan.output or not plan.memory:
+                    print(f"| {path.stem} | {budget:,} | | not run: {plan.verdict} |")
+                    continue
+                target = resolve_target(target_vram=budget)
+                written = with_model(open_config(plan.output, None, None, None, workload), None)
+                run, _ = Assessor(target, estimator).describe(written)
+                cap_bytes = target.budget_bytes - target.context_bytes
+                run = replace(run, accumulation=min(run.accumulation, STEPS))
+                paddings = [False, True] if run.padded is None else [run.padded]
+                ran = all(measure(replace(run, padded=p), device, cap_bytes) for p in paddings)
+                outcome = "ran" if ran else "OUT OF MEMORY"
+                print(f"| {path.stem} | {budget:,} | {plan.memory.required_mib:,} | {outcome} |")
+                yield ran
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
+    device = parser.parse_args().device
+    if device == "cpu":
+        name, size, budgets = "CPU", MINIATURE, [MINIATURE_CARD_MIB]
+        torch._C._set_mkldnn_enabled(False)  # it has no 16-bit LSTM for many CPUs
+    elif torch.cuda.is_available():
+        free_mib = torch.cuda.mem_get_info()[0] // MIB
+        name, size = torch.cuda.get_device_name(), FULL
+        budgets = sorted({min(budget, free_mib) for budget in SMALL_CARDS_MIB})
+    else:
+        parser.error("torch sees no GPU; --device cpu tries the script without one")
+    print(f"{name}, torch {torch.__version__}\n")
+    with one_worker(), tracing(None) as estimator:
+        target = resolve_target(target_vram=budgets[0])
+        safe = [
+            *compare_peaks(size, device, target, estimator),
+            *run_plans(size, device, budgets, estimator),
+        ]
+    print(f"\n{sum(safe)} of {len(safe)} runs stayed within what gpufit said.")
+    sys.exit(not all(safe))
+
+
+if __name__ == "__main__":
+    main()
