@@ -20,7 +20,7 @@ from published.runs import card_of, run_of
 
 from gpufit.api.assessor import tracing
 from gpufit.errors import GpufitError
-from gpufit.memory.allocator import replay
+from gpufit.memory.allocator import highest_failure, replay
 from gpufit.memory.estimator import Estimator
 from gpufit.memory.footprint import Footprint
 from gpufit.units import MIB
@@ -51,12 +51,13 @@ def predict(whole_row: Row, models: Path, estimator: Estimator, stress: bool) ->
 
 
 def lasts_longer(training: Footprint) -> bool:
-    """Whether 12 steps replay at each of 50 capacities from the required to the reserved peak."""
+    """Whether 12 steps replay at every capacity from the required one up."""
     trace = training.traces[0].continued(8)
-    roomy, allowed = replay(trace), training.required_bytes - trace.paged_bytes
+    roomy = replay(trace)
     assert roomy
-    stride = max(MIB, (roomy.reserved - allowed) // 50)
-    return all(replay(trace, capacity) for capacity in range(allowed, roomy.reserved, stride))
+    if training.fits(roomy.reserved + trace.paged_bytes):
+        return not highest_failure(trace, roomy, training.required_bytes - trace.paged_bytes)
+    return True
 
 
 def outcomes(rows: list[Row], models: Path, stress: bool) -> Iterator[tuple[Row, Prediction | str]]:

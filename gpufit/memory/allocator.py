@@ -18,11 +18,6 @@ SMALL_SEGMENT = 2 * MIB
 MEDIUM_REQUEST = 10 * MIB
 MEDIUM_SEGMENT = 20 * MIB
 
-# The search for a capacity replays about this many events, or more where that would leave gaps
-# wider than this share of the reserved peak.
-SEARCH_EVENTS = 300_000
-WIDEST_GAP = 0.02
-
 
 class OutOfMemory(Exception):
     """A request fails even after the cache is emptied."""
@@ -147,13 +142,8 @@ def smallest_capacity(trace: Trace, roomy: Peaks) -> int:
     """The capacity that a trace needs, given its peaks on a roomy GPU.
 
     It lies between the two: a tight GPU gives back cached segments, but not half-used ones.
-    A trace may fail at one capacity and pass at a smaller, so the search comes down from the top.
     """
     fails, works = (roomy.allocated - 1) // SEGMENT_STEP, roomy.reserved // SEGMENT_STEP
-    stride = 1 + min((works - fails) * len(trace.events) // SEARCH_EVENTS, int(works * WIDEST_GAP))
-    while works - stride > fails and (peaks := replay(trace, (works - stride) * SEGMENT_STEP)):
-        works = peaks.reserved // SEGMENT_STEP  # any capacity down to here gives the same replay
-    fails = max(fails, works - stride)
     while works - fails > 1:
         middle = (fails + works) // 2
         if replay(trace, middle * SEGMENT_STEP):
@@ -161,6 +151,18 @@ def smallest_capacity(trace: Trace, roomy: Peaks) -> int:
         else:
             fails = middle
     return works * SEGMENT_STEP
+
+
+def highest_failure(trace: Trace, roomy: Peaks, floor: int) -> int | None:
+    """The largest capacity from `floor` up at which a trace runs out of memory, if there is one.
+
+    More room can hurt: it changes when the cache is emptied, and so which segments get pinned.
+    A replay is the same at every capacity down to its own reserved peak, so none is missed.
+    """
+    peaks: Peaks | None = roomy
+    while peaks and (capacity := peaks.reserved - 1) >= floor:
+        peaks = replay(trace, capacity)
+    return None if peaks else capacity
 
 
 def _round_up(size: int, step: int) -> int:

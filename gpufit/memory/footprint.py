@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 
-from gpufit.memory.allocator import Peaks, replay, smallest_capacity
+from gpufit.memory.allocator import Peaks, highest_failure, replay, smallest_capacity
 from gpufit.memory.trace import Trace
 from gpufit.units import MIB
 
@@ -83,7 +83,11 @@ class Footprint:
 
     @cached_property
     def _capacity(self) -> int:
-        return max(smallest_capacity(trace, peaks) for trace, peaks in self._replays)
+        """Every capacity from this one and its margin upwards is enough."""
+        smallest = max(smallest_capacity(trace, peaks) for trace, peaks in self._replays)
+        floor = smallest + self.margin.on(smallest)
+        failures = [highest_failure(trace, peaks, floor) for trace, peaks in self._replays]
+        return max((failure + 1 for failure in failures if failure), default=smallest)
 
     def _with_overheads(self, capacity: int) -> int:
         outside = self.context_bytes + self.traces[0].paged_bytes

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from gpufit.memory.allocator import Allocator, replay, smallest_capacity
+from gpufit.memory.allocator import Allocator, highest_failure, replay, smallest_capacity
 from gpufit.memory.trace import Trace
 from gpufit.units import MIB
 
@@ -60,8 +60,9 @@ def test_freed_neighbours_merge_back_into_whole_segments():
     assert allocator.allocate(everything).size == allocator.reserved == everything
 
 
-def test_a_capacity_that_works_by_luck_is_not_the_smallest():
+def test_a_failure_above_a_capacity_that_works_is_found():
     trace = trace_of([40, 50, 20, 60], [0, ~0, 1, 2, ~1, 3])
     assert replay(trace, 80 * MIB)
     assert replay(trace, 90 * MIB) is None  # the cached 40 is kept, and then pinned by the 20
-    assert smallest_capacity(trace, replay(trace)) == 100 * MIB
+    assert highest_failure(trace, replay(trace), 80 * MIB) == 100 * MIB - 1
+    assert highest_failure(trace, replay(trace), 100 * MIB) is None
