@@ -89,6 +89,7 @@ class Quantization:
     double: bool = False  # the scales are quantized too
     upcasts: bool = False  # the other weights go to fp32, as peft's k-bit preparation has it
     holds_inputs: bool = False  # as 4-bit layers do before bitsandbytes 0.43.2
+    copies_embedding: bool = False  # as LitGPT does, to make it a StableEmbedding
 
 
 @dataclass(frozen=True)

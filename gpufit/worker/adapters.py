@@ -41,3 +41,5 @@ def add_adapters(model: Any, lora: Lora, run: Run) -> None:
     if run.quantization:
         for layer in bases:
             quantize(layer, run.quantization)
+        if run.quantization.copies_embedding:
+            litgpt.copy_embedding(model)

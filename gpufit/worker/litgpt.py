@@ -39,6 +39,13 @@ def attend(
     return scaled_dot_product_attention(query, key, value, is_causal=True).transpose(1, 2), None
 
 
+def copy_embedding(model: Any) -> None:
+    """finetune/lora.py keeps the old table, and the new one gets a gradient that nothing clears."""
+    embedding = model.get_input_embeddings()
+    for name in ("replaced", "gradient"):
+        embedding.register_buffer(name, torch.empty_like(embedding.weight))
+
+
 def share_dropout(model: torch.nn.Module) -> None:
     """One adapter serves the query, key and value, so their input is dropped out once."""
     for module in model.modules():

@@ -142,6 +142,14 @@ def test_litgpt_quantizes_the_head_too(take, total):
     assert saved == EMBEDDINGS * (16 - 4.5) / 8
 
 
+def test_a_copied_embedding_costs_two_more_tables(take, total):
+    plain, copied = (
+        take(replace(LORA, quantization=Quantization(4, "bf16", copies_embedding=on)))
+        for on in (False, True)
+    )
+    assert total(copied, "weights") - total(plain, "weights") == 2 * 2 * EMBEDDINGS
+
+
 def test_litgpt_drops_out_the_input_of_attention_once(take):
     run = replace(FULL, lora=Lora(8, ("q_proj", "k_proj", "v_proj"), 0.1, "bf16"), litgpt=True)
     without = replace(run, lora=replace(run.lora, dropout=0.0))
