@@ -103,10 +103,13 @@ def card_of(row: Row) -> Card:
 def run_of(row: Row, models: Path) -> Run:
     """A Transformers model of an old release is the user's workload that old_releases.py makes."""
     run = current_run(row, models)
-    if isinstance(run.model, UserModel) or not (shifts_logits(row) or habits_of(row).old_softmax):
-        return run
-    config = json.dumps({"row": row, "models": str(models)})
-    return replace(run, model=UserModel("published.old_releases:workload", config), weights="fp32")
+    is_old = shifts_logits(row) or habits_of(row).old_softmax
+    if is_old and isinstance(run.model, TransformersModel):
+        config = json.dumps({"row": row, "models": str(models)})
+        model = UserModel("published.old_releases:workload", config)
+        run = replace(run, model=model, weights="fp32")  # the workload sets the dtypes itself
+    # A workload's batch has its lengths already.
+    return replace(run, seq_len=None, target_len=None) if isinstance(run.model, UserModel) else run
 
 
 def shifts_logits(row: Row) -> bool:

@@ -44,7 +44,7 @@ def own(tmp_path_factory):
     path = tmp_path_factory.mktemp("user") / "layers.py"
     path.write_text(LAYERS)
     return lambda function, **config: replace(
-        LLAMA, model=UserModel(f"{path}:{function}", json.dumps(config))
+        LLAMA, seq_len=None, model=UserModel(f"{path}:{function}", json.dumps(config))
     )
 
 
