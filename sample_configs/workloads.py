@@ -13,6 +13,7 @@ from torch import nn
 from torch.nn.functional import cross_entropy
 
 import gpufit
+from gpufit import inputs
 
 
 class Translator(nn.Module):
@@ -35,11 +36,8 @@ class Translator(nn.Module):
 
 def translator(config: dict[str, Any]) -> gpufit.Workload:
     """The model takes the batch as its arguments and returns the loss, so no more is needed."""
-
-    def batch(size: int) -> tuple[torch.Tensor, torch.Tensor]:
-        tokens = torch.ones(size, config["data"]["max_length"], dtype=torch.long)
-        return tokens, tokens
-
+    length = config["data"]["max_length"]
+    batch = inputs.Batch(inputs.tokens(length), inputs.tokens(length, output=True))
     return gpufit.Workload(Translator(**config["model"]), batch)
 
 

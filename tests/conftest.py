@@ -28,6 +28,7 @@ def _own_world(tmp_path_factory):
         patch.setenv("HF_HOME", str(home / "hub"))
         patch.setenv("HF_HUB_OFFLINE", "1")
         patch.setenv("CUDA_VISIBLE_DEVICES", "")
+        patch.setenv("OMP_NUM_THREADS", "1")  # tests run side by side
         patch.setenv("COLUMNS", "80")
         patch.delenv("HF_HUB_CACHE", raising=False)
         patch.delenv("FORCE_COLOR", raising=False)

@@ -71,15 +71,18 @@ class Assessor:
 
     def footprint(self, config: Dialect) -> Footprint:
         """Raises EstimateError if the config cannot be traced."""
+        return self.footprint_of(self.describe(config)[0])
+
+    def footprint_of(self, run: Run) -> Footprint:
         target = self.target
-        run, _ = self.describe(config)
         kernels = Kernels.of(target.capability, flash=target.flash)
         return self.estimator.footprint(run, kernels, target.context_bytes)
 
-    def estimate(self, config: Dialect) -> Estimate:
+    def estimate(self, config: Dialect, instead: Run | None = None) -> Estimate:
+        """`instead` is a run that stands for the config better than its own."""
         try:
             run, notes = self.describe(config)
-            footprint = self.footprint(config)
+            footprint = self.footprint_of(instead or run)
         except EstimateError as error:
             return self.unverified(config, f"Not traced: {error.message}. {error.hint or ''}")
         repairs = self._repairs(config)

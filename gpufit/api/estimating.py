@@ -8,6 +8,7 @@ from pathlib import Path
 
 from gpufit.api.assessor import Assessor, Progress, tracing
 from gpufit.api.opening import checked, open_config, with_model
+from gpufit.api.placing import gpu_index
 from gpufit.api.results import Estimate
 from gpufit.devices import resolve_target
 from gpufit.models.lookup import models_directory
@@ -18,7 +19,7 @@ def estimate(
     *,
     target_vram: int | str | None = None,
     gpu: str | Path | None = None,
-    device: int | None = None,
+    device: int | str | None = None,
     memory_fraction: float | None = None,
     values: Mapping[str, object] | None = None,
     keys: Mapping[str, str] | None = None,
@@ -34,7 +35,7 @@ def estimate(
     """
     read = checked(open_config(config, values, keys, dialect, workload))
     target = resolve_target(
-        target_vram=target_vram, gpu=gpu, device=device, memory_fraction=memory_fraction
+        target_vram=target_vram, gpu=gpu, device=gpu_index(device), memory_fraction=memory_fraction
     )
     read = with_model(read, models_directory(models_dir))
     with tracing(progress) as estimator:

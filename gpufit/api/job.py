@@ -7,16 +7,19 @@ from dataclasses import dataclass, field, replace
 from gpufit.api.advice import advice_when_nothing_fits
 from gpufit.api.assessor import Assessor
 from gpufit.configs.dialect import Dialect
+from gpufit.errors import EstimateError
 from gpufit.memory.tracer import UntraceableError
 from gpufit.planning.plan import Levers, Plan, repaired
 from gpufit.planning.planner import Planner
 from gpufit.planning.rules import by_rules
+from gpufit.run import Run
 
 
 @dataclass(frozen=True)
 class Outcome:
     plan: Plan | None
     remarks: list[str] = field(default_factory=list)  # warnings, or advice where there is no plan
+    run: Run | None = None  # one that stands for the plan better than its config's own
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,7 @@ class Job:
     is_output: bool  # a record shows that gpufit wrote this config for this target
 
     def by_rules(self, config: Dialect, batch_factor: float | None) -> Outcome:
-        start = self._start(config)
+        start = self.start(config)
         if self.is_output:
             return Outcome(start, ["gpufit made this file for this target, so it stays as it is."])
         plan = by_rules(start, self.assessor.target, self.levers, batch_factor)
@@ -39,15 +42,14 @@ class Job:
         return Outcome(plan, remarks)
 
     def by_traces(self, config: Dialect) -> Outcome:
-        assessor, start = self.assessor, self._start(config)
+        assessor, start = self.assessor, self.start(config)
         doubts = assessor.describe(start.config)[1].doubts
-        batch_norm = assessor.footprint(start.config).batch_norm
         planner = Planner(
             self._fits,
             assessor.target,
             self.levers,
             may_cut=assessor.target.may_cut and not doubts,
-            batch_matters="batch normalisation sees fewer samples" if batch_norm else None,
+            batch_matters=self.batch_matters(start.config),
         )
         if plan := planner.plan(start):
             is_cut = any(step.affects == "experiment" for step in plan.steps)
@@ -60,7 +62,7 @@ class Job:
         remark = "By the trace even the leanest settings are too big, so this may well not fit."
         return Outcome(planner.leanest_harmless(start), [remark])
 
-    def _start(self, config: Dialect) -> Plan:
+    def start(self, config: Dialect) -> Plan:
         """On one GPU, and with nothing that this GPU cannot run."""
         hints = config.source.hints
         facts = dict(hints.facts)
@@ -69,6 +71,13 @@ class Job:
         if world_size > 1 and not self.is_output and self.levers.permit("batch"):
             plan = plan.then(plan.config.on_one_gpu(world_size))
         return repaired(plan, self.assessor.target.capability, self.levers)
+
+    def batch_matters(self, config: Dialect) -> str | None:
+        try:
+            batch_norm = self.assessor.footprint(config).batch_norm
+        except EstimateError:
+            return None
+        return "batch normalisation sees fewer samples" if batch_norm else None
 
     def _fits(self, config: Dialect) -> bool:
         try:

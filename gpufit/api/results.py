@@ -6,6 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from gpufit.trials.buckets import Bucket
+from gpufit.trials.strategy import Ending
+from gpufit.trials.trial import Outcome
+
+Basis = Literal["measured", "traced", "stand-in", "rules"]
+
 
 @dataclass(frozen=True)
 class Setting:
@@ -35,7 +41,7 @@ class Estimate:
     config: Path
     target: str
     verdict: Literal["fits", "too_big", "unverified"]
-    basis: Literal["traced", "stand-in", "rules"]
+    basis: Basis
     budget_mib: int
     memory: Memory | None
     assumptions: list[str]
@@ -55,6 +61,38 @@ class Change:
 
 
 @dataclass(frozen=True)
+class Trial:
+    batch: int
+    outcome: Outcome
+    peak_mib: float | None
+    seconds_per_step: float | None
+    timed: bool  # run for its speed, after a warm-up
+
+
+@dataclass(frozen=True)
+class Timing:
+    batch: int
+    num_workers: int | None  # None: as in the config
+    samples_per_second: float
+
+
+@dataclass(frozen=True)
+class SearchResult:
+    config: Path
+    target: str
+    basis: Basis
+    budget_mib: int
+    batch: int | None  # the largest, or the fastest; with buckets, the longest one's
+    ending: Ending
+    trials: list[Trial]
+    timings: list[Timing]
+    buckets: list[Bucket]
+    bucket_settings: dict[str, object]
+    assumptions: list[str]
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
 class Optimization(Estimate):
     """The estimate of the optimized config, or of the original where nothing fits."""
 
@@ -63,3 +101,4 @@ class Optimization(Estimate):
     changes: list[Change]
     diff: str
     advice: list[str]  # where nothing fits: why, and what would
+    trials: list[Trial]

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import signal
 import sys
 from typing import Annotated
 
 import typer
 
-from gpufit.cli import apply, estimate, gpus, inspect, optimize, restore
+from gpufit.cli import apply, estimate, gpus, inspect, optimize, restore, search
 from gpufit.cli.failures import report_failure
+from gpufit.cli.options import with_groups
 from gpufit.cli.output import say
 from gpufit.versions import installed
 
@@ -20,8 +22,10 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _command in (optimize, apply, restore, estimate, inspect, gpus):
-    app.command(_command.__name__.rpartition(".")[2], epilog=_command.EXAMPLES)(_command.run)
+for _command in (optimize, apply, restore, estimate, inspect, search, gpus):
+    app.command(_command.__name__.rpartition(".")[2], epilog=_command.EXAMPLES)(
+        with_groups(_command.run)
+    )
 
 
 @app.callback(invoke_without_command=True)
@@ -37,6 +41,7 @@ def _root(
 
 
 def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that trials are cleaned up
     try:
         status = app(prog_name="gpufit", standalone_mode=False)
     except (Exception, KeyboardInterrupt) as error:

@@ -20,15 +20,11 @@ def run(
     configs: Annotated[
         list[Path], Argument(metavar="CONFIG...", help="Training configs.", readable=False)
     ],
-    target_vram: options.TargetVram = None,
+    *,
     gpu: options.Gpu = None,
-    device: options.Device = None,
-    memory_fraction: options.MemoryFraction = None,
-    values: options.Values = None,
-    keys: options.Keys = None,
-    dialect: options.Dialect = None,
-    models_dir: options.ModelsDir = None,
-    workload: options.Workload = None,
+    budget: options.Budget,
+    reading: options.Reading,
+    model: options.Model,
     as_json: options.Json = False,
 ) -> int:
     """Say whether configs fit, and where the memory goes.
@@ -37,19 +33,7 @@ def run(
     """
     with one_worker(), showing_progress() as progress:
         results = [
-            gpufit.estimate(
-                config,
-                target_vram=target_vram,
-                gpu=gpu,
-                device=device,
-                memory_fraction=memory_fraction,
-                values=options.pairs(values, "--set"),
-                keys=options.pairs(keys, "--key"),
-                dialect=dialect,
-                models_dir=models_dir,
-                workload=workload,
-                progress=progress,
-            )
+            gpufit.estimate(config, gpu=gpu, progress=progress, **budget, **reading, **model)
             for config in configs
         ]
     if as_json:

@@ -7,6 +7,7 @@ import traceback
 
 import typer
 
+from gpufit.api.bench import TrialError
 from gpufit.cli.output import print_json, say
 from gpufit.errors import GpufitError
 
@@ -18,9 +19,14 @@ def report_failure(failure: BaseException, *, as_json: bool) -> int:
     error, status = _explain(failure)
     if as_json:
         fields = ("message", "hint", "file", "line")
-        print_json({"error": {name: getattr(error, name) for name in fields}})
+        trials = {"trials": error.trials} if isinstance(error, TrialError) else {}
+        print_json({"error": {name: getattr(error, name) for name in fields}, **trials})
     else:
-        say(("error: ", "bold red"), str(error), to_stderr=True)
+        # Only a child's output is several lines: any other line break comes from the input.
+        first, *more = str(error).split("\n") if isinstance(error, TrialError) else [str(error)]
+        say(("error: ", "bold red"), first, to_stderr=True)
+        for line in more:
+            say("  | ", line.expandtabs().rstrip(), to_stderr=True)
         if error.hint:
             say(error.hint, to_stderr=True)
     return status

@@ -9,18 +9,11 @@ EXAMPLES = options.examples("gpufit inspect train.yaml")
 
 def run(
     config: options.Config,
-    values: options.Values = None,
-    keys: options.Keys = None,
-    dialect: options.Dialect = None,
+    reading: options.Reading,
     as_json: options.Json = False,
 ) -> None:
     """Show what gpufit reads in a config."""
-    result = gpufit.inspect(
-        config,
-        values=options.pairs(values, "--set"),
-        keys=options.pairs(keys, "--key"),
-        dialect=dialect,
-    )
+    result = gpufit.inspect(config, **reading)
     if as_json:
         print_json(result)
         return

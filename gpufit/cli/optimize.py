@@ -1,11 +1,11 @@
 from __future__ import annotations
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Option
 
 import gpufit
-from gpufit.cli import options, render
+from gpufit.cli import options, render, trials
 from gpufit.cli.output import (
     Piece,
     print_json,
@@ -23,12 +23,7 @@ EXAMPLES = options.examples(
 )
 
 
-def run(
-    config: options.Config,
-    target_vram: options.TargetVram = None,
-    gpu: options.Gpu = None,
-    device: options.Device = None,
-    memory_fraction: options.MemoryFraction = None,
+def planning(
     keep: Annotated[
         list[str] | None, Option(metavar="LEVER", help=f"Never change: {', '.join(LEVERS)}.")
     ] = None,
@@ -45,6 +40,16 @@ def run(
     batch_factor: Annotated[
         float | None, Option(metavar="F", help="What the rules multiply the batch by (0.5).")
     ] = None,
+) -> options.Arguments:
+    return locals() | {"keep": keep or (), "allow": allow or ()}
+
+
+def run(
+    config: options.Config,
+    *,
+    gpu: options.Gpu = None,
+    budget: options.Budget,
+    levers: Annotated[options.Arguments, planning],
     output: Annotated[
         str | None, Option("--output", "-o", metavar="PATH", help="Write the copy here.")
     ] = None,
@@ -53,37 +58,33 @@ def run(
     apply: Annotated[bool, Option("--apply", help="Also put the copy in place.")] = False,
     backup: options.Backup = True,
     force: Annotated[bool, Option("--force", help="Overwrite a copy that was edited.")] = False,
-    values: options.Values = None,
-    keys: options.Keys = None,
-    dialect: options.Dialect = None,
-    models_dir: options.ModelsDir = None,
-    workload: options.Workload = None,
+    reading: options.Reading,
+    model: options.Model,
+    search: Annotated[
+        bool, Option("--search", help="Prove the fit by real steps, with the options below.")
+    ] = False,
+    searching: trials.Searching,
+    bucketing: trials.Bucketing,
+    results: trials.Results = None,
     as_json: options.Json = False,
 ) -> int:
     """Write a copy of a config that fits the GPU."""
     if apply and dry_run:
         raise gpufit.GpufitError("--apply and --dry-run contradict each other", "Drop one.")
-    chosen: Any = strategy  # the API checks it
-    with showing_progress() as progress:
+    if not search and (results or searching != gpufit.SearchOptions()):
+        raise gpufit.GpufitError("an option for trials was given without --search", "Add --search.")
+    on_trial = trials.trial_table(results, to_stderr=as_json)
+    with showing_progress(spinner=not search) as progress:
         result = gpufit.optimize(
             config,
-            target_vram=target_vram,
             gpu=gpu,
-            device=device,
-            memory_fraction=memory_fraction,
-            values=options.pairs(values, "--set"),
-            keys=options.pairs(keys, "--key"),
-            dialect=dialect,
-            models_dir=models_dir,
-            workload=workload,
-            keep=keep or (),
-            allow=allow or (),
-            strategy=chosen,
-            batch_factor=batch_factor,
             output=output,
             dry_run=dry_run,
             force=force,
+            search=searching if search else None,
             progress=progress,
+            on_trial=on_trial,
+            **(budget | levers | reading | model | bucketing),
         )
     if not as_json:
         _show(result, diff)
@@ -99,11 +100,13 @@ def run(
         advice = "Use it as it is," if result.verdict == "fits" else "Try it,"
         say(f"{advice} or put it in place with: gpufit apply --backup")
     else:
-        say("Nothing was written." if result.advice else "Nothing was written (--dry-run).")
+        say("Nothing was written (--dry-run)." if dry_run else "Nothing was written.")
     return 1 if result.verdict == "too_big" else 0
 
 
 def _show(result: gpufit.Optimization, diff: bool) -> None:
+    if result.trials:
+        say()
     render.heading(result)
     _show_sizes(result)
     say()
@@ -129,7 +132,7 @@ def _show(result: gpufit.Optimization, diff: bool) -> None:
 def _show_sizes(result: gpufit.Optimization) -> None:
     before, after = result.before, result.memory
     if not before or not after:
-        say("  ", render.verdict(result))
+        say("  ", f"needs {after.required_mib:,} MiB: " if after else "", render.verdict(result))
         return
     largest = max(before.required_mib, after.required_mib)
 

@@ -1,9 +1,16 @@
-"""The options that several commands share."""
+"""The options that several commands share, in groups.
+
+Each group is a function from its options to keyword arguments of the API. A command takes a
+group by having a parameter that is annotated `Annotated[Arguments, group]`.
+"""
 
 from __future__ import annotations
 
+import inspect
+from collections.abc import Callable
+from functools import wraps
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, get_args
 
 from typer import Argument, Option
 
@@ -11,55 +18,100 @@ from gpufit.configs.hints import FACTS, SETTINGS
 from gpufit.dialects import NAMES
 from gpufit.errors import GpufitError
 
+Arguments = dict[str, Any]
+
 Config = Annotated[Path, Argument(help="A training config.", readable=False)]
-TargetVram = Annotated[
-    str | None,
-    Option(metavar="SIZE", help="The memory to fit: 5500 (MiB), 5500MB or 5.5GB."),
-]
-Gpu = Annotated[
-    str | None,
-    Option(metavar="NAME", help='The GPU to fit: 4050, "RTX 4050", or a profile file.'),
-]
-Device = Annotated[
-    int | None,
-    Option(metavar="INDEX", help="The live GPU to fit, as `gpufit gpus` numbers it."),
-]
-MemoryFraction = Annotated[
-    float | None,
-    Option(metavar="F", help="Fit this share of the GPU's total memory, not what is free."),
-]
-Values = Annotated[
-    list[str] | None,
-    Option("--set", metavar="NAME=VALUE", help=f"Supply what the file omits: {', '.join(FACTS)}."),
-]
-Keys = Annotated[
-    list[str] | None,
-    Option(
-        "--key",
-        metavar="SETTING=PATH",
-        help=f"Name the dotted key that holds a setting: {', '.join(SETTINGS)}.",
-    ),
-]
-Dialect = Annotated[
-    str | None,
-    Option(metavar="NAME", help=f"Read the file as: {', '.join(NAMES)}."),
-]
-ModelsDir = Annotated[
-    Path | None,
-    Option(metavar="DIR", help="Look for <org>/<name>/config.json here before the hub."),
-]
-Workload = Annotated[
-    str | None,
-    Option(
-        metavar="MODULE:FUNCTION",
-        help="Trace your own model: a function that takes the config and returns a Workload.",
-    ),
-]
 Backup = Annotated[bool, Option(help="Keep the original as CONFIG.backup.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON, and nothing else.")]
 
 
-def pairs(texts: list[str] | None, option: str) -> dict[str, str]:
+def budget(
+    target_vram: Annotated[
+        str | None, Option(metavar="SIZE", help="The memory to fit: 5500 (MiB), 5500MB or 5.5GB.")
+    ] = None,
+    device: Annotated[
+        str | None,
+        Option(metavar="INDEX", help="A live GPU, as `gpufit gpus` numbers it; for trials, cpu."),
+    ] = None,
+    memory_fraction: Annotated[
+        float | None,
+        Option(metavar="F", help="Fit this share of the GPU's total memory, not what is free."),
+    ] = None,
+) -> Arguments:
+    return locals()
+
+
+GPU_HELP = 'The GPU to fit: 4050, "RTX 4050", or a profile file.'
+Gpu = Annotated[str | None, Option(metavar="NAME", help=GPU_HELP)]
+
+
+def reading(
+    values: Annotated[
+        list[str] | None,
+        Option("--set", metavar="NAME=VALUE", help=f"What the file omits: {', '.join(FACTS)}."),
+    ] = None,
+    keys: Annotated[
+        list[str] | None,
+        Option("--key", metavar="SETTING=PATH", help=f"The dotted key of: {', '.join(SETTINGS)}."),
+    ] = None,
+    dialect: Annotated[
+        str | None, Option(metavar="NAME", help=f"Read the file as: {', '.join(NAMES)}.")
+    ] = None,
+) -> Arguments:
+    return {"values": _pairs(values, "--set"), "keys": _pairs(keys, "--key"), "dialect": dialect}
+
+
+def model(
+    models_dir: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="Look for <org>/<name>/config.json here before the hub."),
+    ] = None,
+    workload: Annotated[
+        str | None,
+        Option(
+            metavar="MODULE:FUNCTION",
+            help="Your own model: a function that takes the config and returns a Workload.",
+        ),
+    ] = None,
+) -> Arguments:
+    return locals()
+
+
+Budget = Annotated[Arguments, budget]
+Reading = Annotated[Arguments, reading]
+Model = Annotated[Arguments, model]
+
+
+def with_groups(command: Callable[..., Any]) -> Callable[..., Any]:
+    """The command as Typer must see it: with each group's options in that group's place."""
+    groups: dict[str, tuple[Callable[..., Any], list[str]]] = {}
+    flat: list[inspect.Parameter] = []
+    for name, parameter in inspect.signature(command, eval_str=True).parameters.items():
+        group = next(filter(inspect.isfunction, get_args(parameter.annotation)), None)
+        members = inspect.signature(group, eval_str=True).parameters if group else {name: parameter}
+        flat += [member.replace(kind=member.KEYWORD_ONLY) for member in members.values()]
+        if group:
+            groups[name] = group, list(members)
+
+    @wraps(command)
+    def run(**given: Any) -> Any:
+        gathered = {
+            name: group(**{member: given.pop(member) for member in members})
+            for name, (group, members) in groups.items()
+        }
+        return command(**given, **gathered)
+
+    run.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
+    return run
+
+
+def examples(*commands: str) -> str:
+    # \b keeps Click from filling the paragraph.
+    return "\b\nExamples:\n" + "\n".join(f"  {command}" for command in commands)
+
+
+def _pairs(texts: list[str] | None, option: str) -> dict[str, str]:
     found = {}
     for text in texts or []:
         name, _, value = (part.strip() for part in text.partition("="))
@@ -67,8 +119,3 @@ def pairs(texts: list[str] | None, option: str) -> dict[str, str]:
             raise GpufitError(f'{option} is "{text}"', f"Write it as: {option} NAME=VALUE")
         found[name] = value
     return found
-
-
-def examples(*commands: str) -> str:
-    # \b keeps Click from filling the paragraph.
-    return "\b\nExamples:\n" + "\n".join(f"  {command}" for command in commands)

@@ -112,17 +112,21 @@ def quoted(path: Path) -> str:
     return subprocess.list2cmdline([text]) if os.name == "nt" else shlex.quote(text)
 
 
-def print_json(value: object) -> None:
+def to_json(value: object) -> str:
     def plain(item: Any) -> object:
         return vars(item) if dataclasses.is_dataclass(item) else str(item)
 
-    _write(json.dumps(value, indent=2, default=plain) + "\n", sys.stdout)
+    return json.dumps(value, indent=2, default=plain) + "\n"
+
+
+def print_json(value: object) -> None:
+    _write(to_json(value), sys.stdout)
 
 
 @contextmanager
-def showing_progress() -> Iterator[Callable[[str], None]]:
+def showing_progress(spinner: bool = True) -> Iterator[Callable[[str], None]]:
     """On stderr: a spinner on a terminal, and elsewhere one line when the slow work starts."""
-    if not sys.stderr.isatty():
+    if not (spinner and sys.stderr.isatty()):
         announce = cache(lambda: say("Tracing the model...", to_stderr=True))
         yield lambda _: announce()
         return

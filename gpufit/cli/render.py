@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 
-from gpufit import Applied, Estimate, Memory
+from gpufit import Applied, Estimate, Memory, SearchResult
 from gpufit.cli.output import Piece, can_show, nearby, quoted, say, say_table, say_wrapped
 
 BAR_WIDTH = 24
@@ -12,7 +12,7 @@ BAR_WIDTH = 24
 _VERDICT_STYLES = {"fits": "green", "too_big": "red", "unverified": "yellow"}
 
 
-def heading(result: Estimate) -> None:
+def heading(result: Estimate | SearchResult) -> None:
     size = f"{result.budget_mib:,} MiB"
     budget = "" if size in result.target else f" (budget {size})"
     say((str(result.config), "bold"), f" on {result.target}{budget}")
@@ -36,7 +36,7 @@ def breakdown(memory: Memory) -> None:
     say_table(rows, right=[1])
 
 
-def caveats(result: Estimate) -> None:
+def caveats(result: Estimate | SearchResult) -> None:
     if result.assumptions:
         say()
         say(("Assumed:", "bold"))

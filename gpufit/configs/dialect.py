@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from math import isqrt
+from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
 from gpufit.configs.hints import key_path
@@ -71,6 +72,21 @@ class Dialect(Settings, ABC):
     def left_to_code(self) -> list[str]:
         """Savings that the file has no key for."""
         return []
+
+    def quiet(self, output: Path) -> Changes:
+        """Keys, beyond those with the usual names, that keep a trial from leaving anything."""
+        return {}
+
+    def at_batch(self: Self, size: int) -> Self:
+        """For a trial at any size, which keeps no effective batch. Two micro-batches need what
+        any more do."""
+        steps = min(self.accumulation, 2)
+        changes: Changes = {self.slot("micro_batch"): size}
+        if self.key("accumulation"):
+            changes[self.slot("accumulation")] = steps
+        if self.key("global_batch") not in (None, self.key("micro_batch")):
+            changes[self.slot("global_batch")] = size * steps * self.stated_world_size
+        return self.edited(self.step("batch", changes, "experiment").edits)
 
     # Levers. Each gives None where the file has no way to pull it, or it is pulled already.
 
@@ -182,6 +198,14 @@ class Dialect(Settings, ABC):
             return None
         warning = f"Samples over {length} long are now cut or dropped, and may lose their labels."
         return self.step("seq-len", {slot: length}, "experiment", "shorter samples", [warning])
+
+    @property
+    def takes_buckets(self) -> bool:
+        return False
+
+    def with_buckets(self, settings: Mapping[str, object]) -> Step | None:
+        """`settings` go by the names of NeMo's Lhotse data loader."""
+        return None
 
     @property
     def from_scratch(self) -> bool:

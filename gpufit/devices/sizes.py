@@ -14,7 +14,7 @@ _LEAST_MIB = 256
 _MOST_MIB = 1024 * 1024
 
 
-def parse_vram_mib(size: int | str) -> int:
+def parse_vram_mib(size: int | str, least_mib: int = _LEAST_MIB) -> int:
     """MB is read as MiB and GB as GiB, which is what users of nvidia-smi mean by them."""
     match = _SIZE.fullmatch(str(size).strip())
     if not match:
@@ -22,10 +22,10 @@ def parse_vram_mib(size: int | str) -> int:
     number = float(match[1].replace(",", ""))
     in_gib = match[2] in ("g", "G")
     mib = number * 1024 if in_gib else number
-    if mib < _LEAST_MIB:
+    if mib < least_mib:
         slip = not in_gib and number >= 1
         raise GpufitError(
-            f"--target-vram {size} is under {_LEAST_MIB} MiB, too little to train anything",
+            f"--target-vram {size} is under {least_mib} MiB, too little to train anything",
             f"Did you mean {match[1]}GB? A bare number is MiB." if slip else _EXAMPLES,
         )
     if mib > _MOST_MIB:

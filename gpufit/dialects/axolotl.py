@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from gpufit.configs.dialect import Capability, Changes
 from gpufit.configs.source import Source
@@ -151,6 +152,9 @@ class Axolotl(Trainer):
             return replace(run, lora=lora)
         stored = Quantization(4 if source.flag("load_in_4bit") else 8, run.weights, double=True)
         return replace(run, lora=lora, quantization=stored)
+
+    def quiet(self, output: Path) -> Changes:
+        return {"output_dir": str(output)}  # it has its own keys for trackers
 
     @property
     def batch_matters(self) -> str | None:

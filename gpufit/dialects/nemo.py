@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from gpufit.configs.dialect import Changes, Dialect, divisors
 from gpufit.configs.source import Source
+from gpufit.configs.step import Step
 from gpufit.dialects.lightning import Lightning
 from gpufit.documents import KeyPath
 
@@ -83,6 +84,27 @@ class Nemo(Lightning):
             for key in self._batch_keys()
         }
         return buckets | super().batch_changes(size)
+
+    @property
+    def takes_buckets(self) -> bool:
+        return self.source.is_on((*_DATA, "use_lhotse"))
+
+    def with_buckets(self, settings: Mapping[str, object]) -> Step | None:
+        sizes = settings["bucket_batch_size"]
+        assert isinstance(sizes, list)
+        # Lhotse would hold each bucket to these limits too.
+        limits = ("batch_size", "batch_duration", "quadratic_duration")
+        values = {
+            **settings,
+            "use_bucketing": True,
+            "num_buckets": len(sizes),
+            **dict.fromkeys(limits),
+        }
+        changes = {(*_DATA, name): value for name, value in values.items()}
+        warning = (
+            "Each bucket has its own batch, and clips beyond max_duration or max_tps are dropped."
+        )
+        return self.step("batch", changes, "experiment", "a batch for each length", [warning])
 
     def batch_warnings(self) -> list[str]:
         return []

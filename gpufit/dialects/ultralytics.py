@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
 from gpufit.configs.dialect import AMPERE, Capability, Changes, Dialect
 from gpufit.configs.source import DeferredError, Source
 from gpufit.configs.step import FP16_WARNING, Step
@@ -78,6 +80,9 @@ class Ultralytics(Dialect):
             decay = self.source.number("weight_decay", WEIGHT_DECAY) * total / self._nominal
             changes |= {"nbs": total, "weight_decay": float(f"{decay:.6g}")}
         return changes
+
+    def quiet(self, output: Path) -> Changes:
+        return {"project": str(output), "save": False}
 
     def one_gpu_changes(self, world_size: int) -> Changes:
         devices: KeyPath = ("device",)

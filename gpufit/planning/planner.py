@@ -21,6 +21,8 @@ class Planner:
     levers: Levers
     may_cut: bool
     batch_matters: str | None = None  # what the trace showed, beyond what the file does
+    # Finds the largest of some batch sizes that fits, given each one's config. Else, bisection.
+    find_batch: Callable[[Sequence[int], Callable[[int], Dialect]], int | None] | None = None
 
     def plan(self, start: Plan) -> Plan | None:
         """Use the first tier that is enough."""
@@ -28,7 +30,8 @@ class Planner:
             return start
         options = self._choices(start, OPT_IN)
         for option in options:
-            if self._lean_fits(option) and (tuned := self._tune(option)):
+            # A look at the leanest plan saves many traces, but would only add to the trials.
+            if (self.find_batch or self._lean_fits(option)) and (tuned := self._tune(option)):
                 return tuned
         # Short of a cut, the opt-in levers were not enough. With one, all are worth having.
         return self._cut(options[-1])
@@ -97,11 +100,15 @@ class Planner:
         return plan.then(plan.config.with_batch(size, self.batch_matters))
 
     def _largest_batch(self, plan: Plan, above: int) -> Plan | None:
-        def works(size: int) -> bool:
-            return self.fits(self._with_least_eval(self._with_batch(plan, size)).config)
+        def config_at(size: int) -> Dialect:
+            return self._with_least_eval(self._with_batch(plan, size)).config
 
         sizes = self._batch_sizes(plan)
-        size = _largest(sizes[bisect_right(sizes, above) :], works)
+        sizes = sizes[bisect_right(sizes, above) :]
+        if self.find_batch and sizes:
+            size = self.find_batch(sizes, config_at)
+        else:
+            size = _largest(sizes, lambda size: self.fits(config_at(size)))
         return self._with_batch(plan, size) if size else None
 
     def _eval_sizes(self, plan: Plan) -> Sequence[int]:

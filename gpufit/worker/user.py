@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import inspect
 import json
 import re
 import runpy
@@ -33,6 +34,8 @@ def user_workload(source: UserModel, run: Run) -> Workload:
         with torch.device("cpu"):
             workload = _call(function, source)
     _move(workload.model, device)
+    if run.seq_len:
+        workload = _at_lengths(workload, run.seq_len, run.target_len)
     if run.weights != "fp32":
         workload = _in_dtype(workload, DTYPES[run.weights])
     model: Any = workload.model
@@ -100,6 +103,19 @@ def _move(model: torch.nn.Module, device: torch.device) -> None:
                     torch.nn.Parameter(copy, tensor.requires_grad) if is_weight else copy
                 )
             setattr(module, name, moved[tensor])
+
+
+def _at_lengths(workload: Workload, input_length: int, output_length: int | None) -> Workload:
+    make: Any = workload.batch
+    lengths = {"input_length": input_length, "output_length": output_length}
+    try:
+        inspect.signature(make).bind(1, **lengths)
+    except TypeError:
+        raise GpufitError(
+            "the workload's batch cannot be made at a bucket's lengths",
+            "Build it with gpufit.inputs.Batch, or take input_length and output_length.",
+        ) from None
+    return replace(workload, batch=partial(make, **lengths))
 
 
 def _in_dtype(workload: Workload, dtype: torch.dtype) -> Workload:

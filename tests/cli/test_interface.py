@@ -5,7 +5,7 @@ import pytest
 
 from gpufit.cli.failures import report_failure
 
-COMMANDS = ["optimize", "apply", "restore", "estimate", "inspect", "gpus"]
+COMMANDS = ["optimize", "apply", "restore", "estimate", "inspect", "search", "gpus"]
 
 
 @pytest.mark.parametrize("command", COMMANDS)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, ClassVar
 
 from gpufit.configs.dialect import AMPERE, Capability, Changes, Dialect, half_dtype
@@ -143,6 +144,9 @@ class Trainer(Dialect):
             optimizer="sgd" if optimizer == "sgd-momentum" else optimizer,
             attention=traced_attention(self, self.attention, notes),
         )
+
+    def quiet(self, output: Path) -> Changes:
+        return {"output_dir": str(output), "save_strategy": "no", "report_to": "none"}
 
     def batch_warnings(self) -> list[str]:
         warnings = []

@@ -1,0 +1,167 @@
+"""Where trials run: a device, a cap on its memory, and a record of what has been tried."""
+
+from __future__ import annotations
+
+import pickle
+import sys
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from statistics import median
+
+from gpufit.api.assessor import Assessor
+from gpufit.api.results import Trial
+from gpufit.api.writing import written
+from gpufit.configs.dialect import Dialect
+from gpufit.documents import dotted
+from gpufit.errors import EstimateError
+from gpufit.run import Run
+from gpufit.trials.command import OUTPUT_FOLDER, PLACEHOLDER, redirections, split_command
+from gpufit.trials.launch import Orders, launch
+from gpufit.trials.options import SearchOptions
+from gpufit.trials.timing import TIMED_STEPS, WARM_UP_STEPS
+from gpufit.trials.trial import Measurement
+from gpufit.units import MIB
+
+# Shares of the budget that trials on a GPU leave free. The larger is for samples longer than
+# those that a trial met, and for the difference between a stand-in and the real model.
+MARGIN = 0.02
+WIDE_MARGIN = 0.08
+
+_START = "import sys; sys.path[:] = sys.argv[2:]; from gpufit.worker.trial import main; main()"
+
+
+class TrialError(EstimateError):
+    """A trial crashed or hung, which says nothing about memory."""
+
+    trials: list[Trial]
+
+
+@dataclass
+class Bench:
+    assessor: Assessor
+    options: SearchOptions
+    gpu: str | None  # its UUID; None for the CPU
+    stand_in: bool
+    on_trial: Callable[[Trial], None] | None
+    trials: list[Trial] = field(default_factory=list)
+    _known: dict[object, Measurement] = field(default_factory=dict)
+
+    @property
+    def margin(self) -> int:
+        share = WIDE_MARGIN if self.options.run or self.stand_in else MARGIN
+        return int(self.assessor.target.budget_bytes * share) if self.gpu else 0
+
+    @property
+    def cap(self) -> int:
+        target = self.assessor.target
+        return max(target.budget_bytes - target.context_bytes - self.margin, 1)
+
+    def measure(self, config: Dialect, *, timed: bool = False) -> Measurement:
+        """Of the user's command if there is one, and else of the workload that gpufit builds."""
+        if not self.options.run:
+            return self.measure_run(self.assessor.describe(config)[0], timed=timed)
+
+        def prepare(folder: Path) -> list[str]:
+            path = _write_trial_config(config, folder)
+            words = split_command(self.options.run or "")
+            return [word.replace(PLACEHOLDER, str(path)) for word in words]
+
+        return self._trial((repr(config.source.data), timed), config.micro_batch, prepare, timed)
+
+    def measure_run(self, run: Run, *, timed: bool = False) -> Measurement:
+        stage = self.options.stage
+        # A third micro-batch needs what the second does, but a timed step must be whole.
+        accumulation = run.accumulation if timed else min(run.accumulation, 2)
+        loop = replace(run.loop, ddp=self.options.ddp)
+        run = replace(run, accumulation=accumulation, loop=loop, padded=run.padded is not False)
+
+        def prepare(folder: Path) -> list[str]:
+            orders = run, "cuda" if self.gpu else "cpu", self._steps(timed), stage
+            (folder / "run.pickle").write_bytes(pickle.dumps(orders))
+            return [
+                sys.executable,
+                "-c",
+                _START,
+                str(folder / "run.pickle"),
+                *filter(None, sys.path),
+            ]
+
+        batch = (run.eval_batch or 0) if stage == "eval" else run.micro_batch
+        return self._trial((run, timed), batch, prepare, timed)
+
+    def _steps(self, timed: bool) -> int:
+        return max(self.options.steps, (WARM_UP_STEPS + TIMED_STEPS) * timed)
+
+    def _trial(
+        self, identity: object, batch: int, prepare: Callable[[Path], list[str]], timed: bool
+    ) -> Measurement:
+        if identity in self._known:
+            return self._known[identity]
+        own_command = bool(self.options.run)
+        orders = Orders(
+            self.gpu,
+            self.cap,
+            self._steps(timed) if own_command else None,
+            self.options.timeout,
+            ddp=self.options.ddp and own_command,
+            timed=timed,
+            smaller_batch_passed=any(t.outcome == "ok" and t.batch < batch for t in self.trials),
+        )
+        with tempfile.TemporaryDirectory(prefix="gpufit-", ignore_cleanup_errors=True) as folder:
+            measured = launch(prepare(Path(folder)), Path(folder), orders)
+        seconds = measured.seconds[-TIMED_STEPS:]
+        trial = Trial(
+            batch,
+            measured.outcome,
+            round(measured.peak / MIB, 2) or None,
+            round(median(seconds), 4) if seconds else None,
+            timed,
+        )
+        self.trials.append(trial)
+        if self.on_trial:
+            self.on_trial(trial)
+        if measured.problem:
+            raise self.failure(f"at batch {batch}, {measured.problem}", measured.hint)
+        self._known[identity] = measured
+        return measured
+
+    def failure(self, message: str, hint: str) -> TrialError:
+        error = TrialError(message, hint)
+        error.trials = self.trials
+        return error
+
+    def notes(self, config: Dialect) -> tuple[list[str], list[str]]:
+        """Assumptions and warnings."""
+        cap = f"Trials were capped at {self.cap // MIB:,} MiB"
+        if self.gpu:
+            assumptions = [f"{cap}: the budget, less the context and {self.margin // MIB} MiB."]
+            warnings = []
+        else:
+            assumptions = [f"{cap} of tensors."]
+            warnings = ["This was measured on the CPU, and says nothing about any GPU."]
+        if not self.options.run:
+            notes = self.assessor.describe(config)[1]
+            built = "gpufit built the model with random weights, and ran its own training loop."
+            return [*assumptions, built, *notes.assumptions], [*notes.doubts, *warnings]
+        warnings.append("The trials met only your first samples. A longer one may come later.")
+        redirected = redirections(config, Path())
+        if redirected:
+            keys = ", ".join(map(dotted, redirected))
+            assumptions.append(f"To leave your own runs alone, trial configs changed: {keys}.")
+        if OUTPUT_FOLDER not in redirected.values():
+            warnings.append("No output key was found to redirect, so the script wrote as usual.")
+        return assumptions, warnings
+
+
+def _write_trial_config(config: Dialect, folder: Path) -> Path:
+    new = written(config.source.edited(redirections(config, folder)), "trial")
+    document = new.source.document
+    if new.companion and new.source.link:
+        companion = folder / new.companion.path.name
+        companion.write_bytes(new.companion.raw)
+        document = document.edit({new.source.link.key: str(companion)})
+    path = folder / document.path.name
+    path.write_bytes(document.raw)
+    return path

@@ -1,0 +1,156 @@
+"""Searches for a batch size: by trials where there is a bench, and by traces where not."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+from gpufit.api.assessor import Assessor
+from gpufit.api.bench import Bench
+from gpufit.api.results import Timing
+from gpufit.configs.dialect import Dialect
+from gpufit.configs.step import Step
+from gpufit.errors import EstimateError
+from gpufit.run import Run, UserModel
+from gpufit.trials.buckets import Bucket, Buckets
+from gpufit.trials.command import workers_key
+from gpufit.trials.options import SearchOptions
+from gpufit.trials.strategy import Ending, Search
+from gpufit.trials.timing import Speed, fastest
+from gpufit.trials.trial import Measurement
+
+# Traces are quick, so a prediction may as well be close.
+_PREDICTING = SearchOptions(threshold=0.01)
+WORKER_COUNTS = (0, 2, 4, 8)
+
+
+@dataclass
+class Finder:
+    assessor: Assessor
+    options: SearchOptions
+    bench: Bench | None
+    endings: list[Ending] = field(default_factory=list)
+    timings: list[Timing] = field(default_factory=list)
+
+    def largest(self, sizes: Sequence[int], config_at: Callable[[int], Dialect]) -> int | None:
+        def run_at(size: int) -> Run:
+            return self.assessor.describe(config_at(size))[0]
+
+        bench = self.bench
+        if not bench or not self.options.run:
+            return self.largest_run(sizes, run_at)
+        forwards: dict[int, int] = {}
+
+        def attempt(size: int) -> Measurement:
+            measured = bench.measure(config_at(size))
+            if measured.ok and forwards.setdefault(measured.forward, size) != size:
+                raise bench.failure(
+                    f"batches {forwards[measured.forward]} and {size} took exactly the same memory",
+                    f"The script ignores {config_at(size).shown('micro_batch')} in the config that "
+                    "it is given, or has too few samples: check --key, or give --dataset-size.",
+                )
+            return measured
+
+        search = self._search(sizes, attempt, self._predict(sizes, run_at))
+        if search.best and not search.failed and len(search.passed) == 1 and len(sizes) > 1:
+            attempt(sizes[0] if search.best != sizes[0] else sizes[1])  # one pass shows no effect
+        return search.best
+
+    def largest_run(
+        self, sizes: Sequence[int], run_at: Callable[[int], Run], seed: int | None = None
+    ) -> int | None:
+        bench = self.bench
+        if bench is None:
+            return self._search(sizes, lambda size: self.traced(run_at(size)), seed).best
+        prediction = self._predict(sizes, run_at, seed)
+        return self._search(sizes, lambda size: bench.measure_run(run_at(size)), prediction).best
+
+    def _search(
+        self, sizes: Sequence[int], attempt: Callable[[int], Measurement], prediction: int | None
+    ) -> Search:
+        search = Search(sizes, attempt, self._cap, self.options, prediction)
+        self.endings.append(search.run())
+        return search
+
+    @property
+    def _cap(self) -> int:
+        return self.bench.cap if self.bench else self.assessor.target.budget_bytes
+
+    def _predict(
+        self, sizes: Sequence[int], run_at: Callable[[int], Run], seed: int | None = None
+    ) -> int | None:
+        if self.options.mode != "guided" or self.options.start:
+            return None
+        search = Search(sizes, lambda size: self.traced(run_at(size)), self._cap, _PREDICTING, seed)
+        try:
+            search.run()
+        except EstimateError:
+            return seed
+        return search.best or sizes[0]
+
+    def traced(self, run: Run) -> Measurement:
+        """What a trial would find. Raises EstimateError if the run cannot be traced."""
+        footprint = self.assessor.footprint_of(
+            replace(run, loop=replace(run.loop, ddp=self.options.ddp))
+        )
+        parts = footprint.breakdown()
+        unused = 0  # of what a verdict by traces counts
+        if self.bench:
+            unused = parts["context"] + parts["margin"]
+            unused += 0 if self.bench.gpu else parts["fragmentation"] + parts["workspace"]
+        need = footprint.required_bytes - unused
+        fixed = parts["weights"] + min(parts["optimizer"], 2 * parts["weights"])
+        return Measurement(
+            "ok" if need <= self._cap else "oom", need, passes=need, early=need, fixed=fixed
+        )
+
+    def by_buckets(self, config: Dialect, buckets: Buckets) -> list[Bucket]:
+        run, _ = self.assessor.describe(config)
+
+        def largest(length: int, output: int, seed: int | None) -> int | None:
+            sized = bucket_run(run, length, output)
+            return self.largest_run(
+                self.options.sizes, lambda n: replace(sized, micro_batch=n), seed
+            )
+
+        return buckets.search(largest)
+
+    def fastest_batch(self, sizes: Sequence[int], config_at: Callable[[int], Dialect]) -> int:
+        """Of the largest size, which is known to fit, and a few below it."""
+        wishes = [sizes[-1] * share for share in (1, 0.75, 0.5, 0.25)]
+        tried = dict.fromkeys(max(s for s in sizes if s <= max(wish, sizes[0])) for wish in wishes)
+        speeds = {size: speed for size in tried if (speed := self._speed(config_at(size), None))}
+        return fastest(speeds) if speeds else sizes[-1]
+
+    def fastest_workers(self, config: Dialect) -> Step | None:
+        key = workers_key(config) if self.options.run else None
+        if key is None:
+            return None
+        counts = [config.source.get(key), *(n for n in WORKER_COUNTS if n <= (os.cpu_count() or 1))]
+        speeds = {
+            count: speed
+            for count in dict.fromkeys(counts)
+            if (speed := self._speed(config.edited({key: count}), count))
+        }
+        best = {key: fastest(speeds)} if speeds else {}
+        return config.step("workers", best, "speed", "loads data fastest")
+
+    def _speed(self, config: Dialect, workers: int | None) -> Speed | None:
+        assert self.bench
+        measured = self.bench.measure(config, timed=True)
+        if not measured.ok:
+            return None
+        speed = Speed.of(config.micro_batch * config.accumulation, measured.seconds)
+        self.timings.append(Timing(config.micro_batch, workers, round(speed.samples_per_second, 2)))
+        return speed
+
+    def remarks(self) -> list[str]:
+        if "max-trials" not in self.endings:
+            return []
+        return ["The search stopped at --max-trials, so a larger batch may fit."]
+
+
+def bucket_run(run: Run, length: int, output: int) -> Run:
+    has_output = run.task == "seq2seq" or isinstance(run.model, UserModel)
+    return replace(run, seq_len=length, target_len=output if has_output else None, eval_batch=None)

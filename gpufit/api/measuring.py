@@ -1,0 +1,142 @@
+"""Plan by real trials, and give the verdict that rests on them."""
+
+from __future__ import annotations
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from gpufit.api.assessor import Assessor
+from gpufit.api.bench import Bench
+from gpufit.api.finder import Finder, bucket_run
+from gpufit.api.job import Job, Outcome
+from gpufit.api.results import Estimate, Memory, Trial
+from gpufit.configs.dialect import Dialect
+from gpufit.errors import EstimateError, GpufitError
+from gpufit.planning.plan import Levers, Plan
+from gpufit.planning.planner import Planner
+from gpufit.run import Run
+from gpufit.trials.buckets import Buckets
+from gpufit.trials.command import split_command
+from gpufit.trials.options import SearchOptions
+from gpufit.units import MIB, to_mib
+
+# A config that a trace puts this many times over the cap is not worth a trial.
+HOPELESS = 2
+
+
+def finder_for(
+    config: Dialect,
+    assessor: Assessor,
+    options: SearchOptions,
+    gpu: str | None,
+    on_trial: Callable[[Trial], None] | None,
+    buckets: Buckets | None,
+) -> Finder:
+    if buckets and (options.run or options.fastest or options.stage == "eval"):
+        hint = "Only a workload that gpufit builds can be given samples of a chosen length."
+        raise GpufitError("--buckets goes with none of --run, --fastest and --stage eval", hint)
+    if options.run:
+        split_command(options.run)
+        return Finder(assessor, options, Bench(assessor, options, gpu, False, on_trial))
+    try:
+        run, _ = assessor.describe(config)
+    except EstimateError as error:
+        hint = f'{error.hint or ""} Or measure your own command: --run "python train.py {{config}}"'
+        raise EstimateError(f"there is nothing to run: {error.message}", hint.strip()) from None
+    return Finder(assessor, options, Bench(assessor, options, gpu, run.stand_in, on_trial))
+
+
+def by_trials(job: Job, finder: Finder, config: Dialect) -> Outcome:
+    bench, options, levers = finder.bench, finder.options, job.levers
+    assert bench
+    if not bench.gpu and "precision" not in levers.allowed:  # 16 bits are slow on most CPUs
+        levers = Levers(levers.kept | {"precision"}, levers.allowed)
+
+    def fits(candidate: Dialect) -> bool:
+        try:
+            predicted = finder.traced(job.assessor.describe(candidate)[0]).peak
+        except EstimateError:
+            predicted = 0
+        within_limits = candidate.micro_batch <= options.sizes[-1]
+        is_hopeless = predicted > HOPELESS * bench.cap and not options.run
+        return within_limits and not is_hopeless and bench.measure(candidate).ok
+
+    def find_batch(sizes: Sequence[int], config_at: Callable[[int], Dialect]) -> int | None:
+        allowed = _within(sizes, options)
+        return finder.largest(allowed, config_at) if allowed else None
+
+    start, target = job.start(config), job.assessor.target
+    doubts = [] if options.run else job.assessor.describe(start.config)[1].doubts
+    may_cut = target.may_cut and not doubts
+    planner = Planner(fits, target, levers, may_cut, job.batch_matters(start.config), find_batch)
+    plan = planner.plan(start)
+    if plan is None:
+        count = len(bench.trials)
+        return Outcome(None, [f"In {count} trials, even the leanest permitted settings ran out."])
+    if options.fastest:
+        plan = _fastest(finder, plan, planner)
+    return Outcome(plan, finder.remarks())
+
+
+def _within(sizes: Sequence[int], options: SearchOptions) -> Sequence[int]:
+    return sizes[bisect_left(sizes, options.sizes[0]) : bisect_right(sizes, options.sizes[-1])]
+
+
+def _fastest(finder: Finder, plan: Plan, planner: Planner) -> Plan:
+    """Speed is no ground for a smaller batch that would change the experiment."""
+    config = plan.config
+    sizes = _within(config.batch_sizes(), finder.options)
+
+    def at(size: int) -> Plan:
+        return plan.then(config.with_batch(size, planner.batch_matters))
+
+    is_free = sizes and all(
+        step.affects == "speed" for step in at(sizes[0]).steps[len(plan.steps) :]
+    )
+    if is_free and planner.levers.permit("batch"):
+        faster = at(finder.fastest_batch(sizes, lambda size: at(size).config))
+        plan = faster if planner.fits(faster.config) else plan
+    return plan.then(finder.fastest_workers(plan.config))
+
+
+def by_buckets(job: Job, finder: Finder, config: Dialect, buckets: Buckets) -> Outcome:
+    plan = job.start(config)
+    if not plan.config.takes_buckets:
+        raise GpufitError(
+            "buckets can be written only into a NeMo config with `use_lhotse: true`",
+            "For any other, `gpufit search --buckets` prints them.",
+            file=config.source.document.path,
+        )
+    found = finder.by_buckets(plan.config, buckets)
+    if found[-1].batch is None:
+        return Outcome(None, [f"Not one sample of length {found[-1].input} fits."])
+    longest = bucket_run(job.assessor.describe(plan.config)[0], *buckets.lengths(found[-1]))
+    plan = plan.then(plan.config.with_buckets(buckets.settings(found)))
+    return Outcome(plan, finder.remarks(), replace(longest, micro_batch=found[-1].batch))
+
+
+def measured_estimate(
+    bench: Bench, config: Dialect, unmeasured: Estimate, run: Run | None
+) -> Estimate:
+    """From a trial of the config, or of `run` where that stands for it."""
+    measured = bench.measure_run(run) if run else bench.measure(config)
+    target = bench.assessor.target
+    assumptions, warnings = bench.notes(config)
+    in_doubt = not bench.options.run and bench.assessor.describe(config)[1].doubts
+    parts = {
+        "tensors": to_mib(measured.peak),
+        "fragmentation": to_mib(measured.reserved) - to_mib(measured.peak),
+        "context": target.context_bytes // MIB,
+        "margin": bench.margin // MIB,
+    }
+    reserved = to_mib(measured.reserved)
+    memory = Memory(parts["tensors"], reserved, parts["context"], sum(parts.values()), parts)
+    return replace(
+        unmeasured,
+        verdict="unverified" if in_doubt else "fits" if measured.ok else "too_big",
+        basis="measured",
+        memory=memory if measured.ok else None,
+        assumptions=[*target.assumptions, *assumptions],
+        warnings=[*warnings, *config.cautions(), *target.warnings],
+    )

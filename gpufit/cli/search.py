@@ -1,0 +1,66 @@
+from __future__ import annotations
+
+import gpufit
+from gpufit.cli import options, render, trials
+from gpufit.cli.output import print_json, say, say_table, showing_progress
+
+EXAMPLES = options.examples(
+    "gpufit search train.yaml",
+    'gpufit search train.yaml --run "python train.py --config {config}"',
+    "gpufit search asr.yaml --workload asr:make --buckets 5,10,20 --sample-rate 16000",
+)
+
+
+def run(
+    config: options.Config,
+    *,
+    gpu: options.Gpu = None,
+    budget: options.Budget,
+    searching: trials.Searching,
+    bucketing: trials.Bucketing,
+    results: trials.Results = None,
+    reading: options.Reading,
+    model: options.Model,
+    as_json: options.Json = False,
+) -> int:
+    """Find the largest or the fastest batch by real training steps."""
+    on_trial = trials.trial_table(results, to_stderr=as_json)
+    with showing_progress(spinner=False) as progress:
+        arguments = budget | bucketing | reading | model
+        result = gpufit.search(
+            config, searching, gpu=gpu, progress=progress, on_trial=on_trial, **arguments
+        )
+    trials.save_results(results, result)
+    if as_json:
+        print_json(result)
+    else:
+        _show(result, searching)
+    return 0 if result.batch else 3 if result.ending == "max-trials" else 1
+
+
+def _show(result: gpufit.SearchResult, searching: gpufit.SearchOptions) -> None:
+    if result.trials:
+        say()
+    render.heading(result)
+    if result.timings:
+        rows = [
+            [
+                f"batch {timing.batch}",
+                "" if timing.num_workers is None else f"{timing.num_workers} workers",
+                f"{timing.samples_per_second:,.1f} samples/s",
+            ]
+            for timing in result.timings
+        ]
+        say_table(rows, right=[2])
+    for name, value in result.bucket_settings.items():
+        say(f"  {name}: {render.value(value, '')}")
+    if result.batch is None:
+        say("  ", ("No batch that was tried fits.", "red"), " `gpufit optimize` has more levers.")
+    elif not result.buckets:
+        kind = "fastest" if searching.fastest else "largest"
+        stage = " evaluation" * (searching.stage == "eval")
+        limit = " No larger one was allowed." * (result.ending == "limit")
+        say(
+            "  ", (f"The {kind}{stage} batch is {result.batch:,} ({result.basis}).", "green"), limit
+        )
+    render.caveats(result)

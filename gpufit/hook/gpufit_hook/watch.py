@@ -1,0 +1,135 @@
+"""Count a training program's optimizer steps, note its memory, and stop it when it has done."""
+
+from __future__ import annotations
+
+import os
+import time
+import weakref
+from functools import wraps
+from typing import Any
+
+import torch
+from torch.optim.optimizer import (
+    register_optimizer_step_post_hook,
+    register_optimizer_step_pre_hook,
+)
+
+from .meters import CpuMeter, CudaMeter
+from .report import Report
+
+# How many times the steps one optimizer may take before another is taken to be unused.
+LEAD_OVER_IDLE = 10
+
+
+class Watcher:
+    def __init__(self, orders: dict[str, Any]) -> None:
+        self._orders = orders
+        self._report = Report(orders["folder"])
+        self._on_cuda = orders["device"] == "cuda"
+        cap = orders["cap"]
+        self._meter = (
+            CudaMeter(cap) if self._on_cuda else CpuMeter(None if orders["timed"] else cap)
+        )
+        self._steps: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+        self._stepping: list[Any] = []
+        self._buckets: list[torch.Tensor] = []
+        self._awaits_gradient = False
+        self._times: list[float] = []
+        self._bytes = dict.fromkeys(("peak", "passes", "early", "forward", "fixed"), 0)
+        _after(torch.optim.Optimizer, "__init__", self._register)
+        # Making the error, rather than raising it, is the moment that no `except` can hide.
+        _after(torch.cuda.OutOfMemoryError, "__init__", lambda _: self.finish("oom"))
+        backward = torch.autograd.backward
+
+        @wraps(backward)
+        def note_forward(*args: Any, **kwargs: Any) -> None:
+            self._raise("forward", self._meter.allocated())
+            self._awaits_gradient = True
+            backward(*args, **kwargs)
+
+        torch.autograd.backward = note_forward
+        register_optimizer_step_pre_hook(self._before_step)
+        register_optimizer_step_post_hook(self._after_step)
+
+    def finish(self, state: str = "done") -> None:
+        self._note()
+        self._report.write_and_wait(state=state, **self._findings())
+
+    def evaluate(self, evaluation: Any) -> None:
+        """Measure an evaluation in place of the training passes."""
+        self._note()
+        self._bytes["fixed"] = self._meter.allocated()
+        evaluation()
+        self._note("passes", "early")
+
+    def _findings(self) -> dict[str, Any]:
+        parameters = [p for optimizer in self._steps for p in _parameters(optimizer)]
+        return {
+            **self._bytes,
+            "reserved": self._meter.reserved(),
+            "steps": max(self._steps.values(), default=0),
+            "seconds": [end - start for start, end in zip(self._times, self._times[1:])],  # noqa: B905
+            "ranks": int(os.environ.get("LOCAL_WORLD_SIZE", 1)),
+            "off_device": self._on_cuda and not any(p.is_cuda for p in parameters),
+        }
+
+    def _raise(self, figure: str, size: int) -> None:
+        self._bytes[figure] = max(self._bytes[figure], size)
+
+    def _note(self, *figures: str) -> None:
+        """Credit the peak since the last note. The first pass also loads, and lacks state."""
+        peak = self._meter.take_peak()
+        for figure in ("peak", *(figures if self._times else ())):
+            self._raise(figure, peak)
+
+    def _note_gradient(self, _: torch.Tensor) -> None:
+        if self._awaits_gradient:
+            self._awaits_gradient = False
+            self._note("passes", "early")
+
+    def _register(self, optimizer: Any) -> None:
+        self._steps.setdefault(optimizer, 0)
+        for parameter in _parameters(optimizer):
+            if parameter.requires_grad and not self._orders["timed"]:
+                parameter.register_post_accumulate_grad_hook(self._note_gradient)
+            if parameter.requires_grad and self._orders["ddp"]:
+                self._buckets.append(torch.empty_like(parameter))
+
+    def _before_step(self, optimizer: Any, *_: Any) -> None:
+        if not self._stepping:
+            self._note("passes")
+        self._stepping.append(optimizer)
+
+    def _after_step(self, optimizer: Any, *_: Any) -> None:
+        self._stepping.pop()
+        if not self._stepping:
+            self._note()
+        # A subclass calls its parent's step, and a fused step that overflowed does nothing.
+        overflowed = getattr(optimizer, "found_inf", None)
+        if optimizer in self._stepping or (overflowed is not None and bool(overflowed)):
+            return
+        self._steps[optimizer] = self._steps.get(optimizer, 0) + 1
+        fewest, most = min(self._steps.values()), max(self._steps.values())
+        if most > len(self._times):
+            self._times.append(time.perf_counter())
+            gradients = [p.grad for p in _parameters(optimizer) if p.grad is not None]
+            held = sum(gradient.numel() * gradient.element_size() for gradient in gradients)
+            self._bytes["fixed"] = max(self._meter.allocated() - held, 0)
+            self._report.write(state="training", steps=most)
+        wanted = self._orders["steps"]
+        if wanted and (fewest >= wanted or most >= LEAD_OVER_IDLE * wanted):
+            self.finish()
+
+
+def _parameters(optimizer: Any) -> list[torch.Tensor]:
+    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
+
+
+def _after(owner: Any, method: str, then: Any) -> None:
+    original = getattr(owner, method)
+
+    def replacement(self: Any, *args: Any, **kwargs: Any) -> None:
+        original(self, *args, **kwargs)
+        then(self)
+
+    setattr(owner, method, wraps(original)(replacement))

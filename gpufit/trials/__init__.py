@@ -1,0 +1,1 @@
+"""Real training steps: launching a trial, and choosing which to run."""

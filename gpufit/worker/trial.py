@@ -1,0 +1,57 @@
+"""Real training steps on a workload that gpufit builds, under the hook that measures them."""
+
+from __future__ import annotations
+
+import pickle
+import sys
+import warnings
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from gpufit.errors import GpufitError
+from gpufit.run import Optimizer, Run
+from gpufit.worker.loop import Observer, Training
+from gpufit.worker.tracing import build_workload
+
+# Paged state would be in memory that the cap does not count.
+_UNPAGED: dict[Optimizer, Optimizer] = {
+    "adamw-paged-8bit": "adamw-8bit",
+    "adamw-paged-32bit": "adamw-fused",
+}
+
+
+def main() -> None:
+    warnings.simplefilter("ignore")
+    run, device, steps, stage = pickle.loads(Path(sys.argv[1]).read_bytes())
+    try:
+        _train(run, device, steps, stage)
+    except GpufitError as error:
+        sys.exit(f"{error.message}. {error.hint or ''}")
+
+
+def _train(run: Run, device: str, steps: int, stage: str) -> None:
+    watcher: Any = sys.modules["gpufit_hook"].watcher
+    if device == "cuda" and not torch.cuda.is_available():
+        raise GpufitError(
+            f"torch {torch.__version__} cannot use the GPU",
+            "Install a CUDA build of torch, or measure with --device cpu.",
+        )
+    run = replace(run, optimizer=_UNPAGED.get(run.optimizer, run.optimizer))
+    if device == "cpu" and run.attention == "flash":
+        run = replace(run, attention="sdpa")
+    torch.manual_seed(0)
+    with torch.device(device):
+        workload = build_workload(run)
+    training = Training(workload, run, device, Observer())
+    for _ in range(steps):
+        training.step()
+    evaluation = partial(training.evaluate, run.eval_batch or run.micro_batch)
+    if stage == "eval":
+        watcher.evaluate(evaluation)
+    else:
+        evaluation()
+    watcher.finish()
