@@ -138,6 +138,7 @@ class Run:
     image_size: int | None = None
     layers: int | None = None  # None: as many as the model has
     weights: Dtype = "fp32"
+    fp32_embeddings: bool = False  # embeddings, head and norms are fp32 whatever the rest is
     autocast: Dtype | None = None
     checkpointing: bool = False
     optimizer: Optimizer = "adamw"

@@ -34,7 +34,7 @@ def advice_when_nothing_fits(planner: Planner, assessor: Assessor, start: Plan) 
     for lever in sorted(levers.kept):
         if replace(planner, levers=replace(levers, kept=levers.kept - {lever})).could_fit(start):
             advice.append(f"It would fit without --keep {lever}.")
-    advice += _what_to_allow(planner, start)
+    advice += what_to_allow(planner, start)
     if not planner.may_cut and replace(planner, may_cut=True).could_fit(start):
         advice.append(
             "Shorter samples or fewer layers would fit, but this budget is no ground for such "
@@ -53,7 +53,7 @@ def advice_when_nothing_fits(planner: Planner, assessor: Assessor, start: Plan) 
     return advice
 
 
-def _what_to_allow(planner: Planner, start: Plan) -> list[str]:
+def what_to_allow(planner: Planner, start: Plan) -> list[str]:
     """The mildest levers that would be enough: without a cut if any are, and else with one."""
     levers = planner.levers
 

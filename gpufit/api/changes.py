@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import difflib
+import re
 
 from gpufit.api.assessor import Assessor
 from gpufit.api.results import Change
 from gpufit.api.writing import Written
 from gpufit.configs.dialect import Dialect
+from gpufit.configs.references import leaves
 from gpufit.configs.source import Source
 from gpufit.documents import REMOVE, Document, dotted
 from gpufit.errors import EstimateError
@@ -56,6 +58,24 @@ def relinking(original: Source, new: Written, changes: list[Change]) -> list[Cha
     path = original.document.path
     lever = next((change.lever for change in changes if change.file != path), "batch")
     return [Change(path, dotted(key), old_name, new_name, lever, 0, "speed", "its own copy")]
+
+
+def side_effects(original: Source, plan: Plan) -> list[str]:
+    """Warnings about the keys that refer to a changed one, or share its value by an anchor."""
+    warnings = []
+    everything = [key for key, _ in leaves(original.data)]
+    for key in plan.config.source.edits:
+        document, inner = original.home(key)
+        followers = [dotted(k) for k in everything if k != key and original.origin(k) == key]
+        if followers:
+            warnings.append(
+                f"These refer to {dotted(inner)}, and change too: {', '.join(followers)}."
+            )
+        line = document.line(inner)
+        anchor = re.search(r":\s*&(\S+)", document.text.splitlines()[line - 1]) if line else None
+        if anchor and f"*{anchor[1]}" in document.text:
+            warnings.append(f"Keys that used *{anchor[1]} keep the old value of {dotted(inner)}.")
+    return warnings
 
 
 def _required_mib(config: Dialect, assessor: Assessor | None) -> int | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 
-from gpufit.api.advice import advice_when_nothing_fits
+from gpufit.api.advice import advice_when_nothing_fits, what_to_allow
 from gpufit.api.assessor import Assessor
 from gpufit.configs.dialect import Dialect
 from gpufit.errors import EstimateError
@@ -37,6 +37,9 @@ class Job:
             "Rules of thumb were applied, so try a few steps before a long run. Where gpufit has "
             "no record of having made a file, they apply to it again."
         ]
+        longest = self.assessor.target.rules.max_seq_len
+        if longest and plan.config.with_seq_len(longest) and self.levers.permit("seq-len"):
+            remarks.append(f"--allow seq-len would also cut samples to {longest} tokens.")
         if savings := plan.config.left_to_code():
             remarks.append(f"With no key for them, switch on in your code: {', '.join(savings)}.")
         return Outcome(plan, remarks)
@@ -60,7 +63,7 @@ class Job:
             return Outcome(None, advice_when_nothing_fits(planner, assessor, start))
         # A trace in doubt cannot prove that nothing fits, so do all that was asked or is harmless.
         remark = "By the trace even the leanest settings are too big, so this may well not fit."
-        return Outcome(planner.leanest_harmless(start), [remark])
+        return Outcome(planner.leanest_harmless(start), [remark, *what_to_allow(planner, start)])
 
     def start(self, config: Dialect) -> Plan:
         """On one GPU, and with nothing that this GPU cannot run."""

@@ -10,7 +10,7 @@ from typing import Literal
 
 from gpufit import storage
 from gpufit.api.assessor import Assessor, Progress, tracing
-from gpufit.api.changes import list_changes, relinking, unified_diff
+from gpufit.api.changes import list_changes, relinking, side_effects, unified_diff
 from gpufit.api.finder import Finder
 from gpufit.api.job import Job, Outcome
 from gpufit.api.measuring import by_buckets, by_trials, finder_for, measured_estimate
@@ -144,6 +144,7 @@ def _conclude(
         after = assessor.unverified(reread, before.warnings[0])
     cautions = [warning for step in plan.steps for warning in step.warnings]
     warnings = [*after.warnings, *original.overruled(), *outcome.remarks, *cautions]
+    warnings += side_effects(original.source, plan)
     has_savings = before.memory and not outcome.run
     changes = list_changes(original, plan, assessor if has_savings else None)
     optimization = result(

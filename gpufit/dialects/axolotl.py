@@ -133,8 +133,8 @@ class Axolotl(Trainer):
         if source.is_on("sample_packing"):
             run = replace(run, packed=True, padded=False)
         # axolotl raises these to fp32, and lowers them again only in the other cases.
-        if not (self.uses_adapters or self._fuses_loss) and run.attention != "flash":
-            notes.doubts.append("Embeddings and norms in fp32 are not modelled.")
+        wide = not (self.uses_adapters or self._fuses_loss) and run.attention != "flash"
+        run = replace(run, fp32_embeddings=wide)
         run = replace(run, preference=preferences.of(method, self.uses_adapters))
         return self._with_adapters(run) if self.uses_adapters else run
 

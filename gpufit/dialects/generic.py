@@ -22,7 +22,7 @@ _CONTRASTIVE = re.compile(
     r"simclr|simcse|contrastive|infonce|ntxent|moco|queue_size|negatives", re.I
 )
 _PRETRAINED = re.compile(r"pretrain|model_?(path|name|id)|base_?model|finetun|from_", re.I)
-_GPU_COUNT = re.compile(r"(n|num)_?gpus?|world_size|dp_size", re.I)
+_GPU_COUNT = re.compile(r"(n|num)_?gpus?|world_size|dp(_size)?", re.I)
 # A comment that shows the batch being divided by the accumulation.
 _TOTAL_IN_COMMENT = re.compile(r"#.*batch_?size */+ *\(?\w*(grad|acc)", re.I)
 
@@ -129,7 +129,7 @@ class Generic(Dialect):
 
     @property
     def batch_matters(self) -> str | None:
-        found = _CONTRASTIVE.search(str(self.source.data))
+        found = _CONTRASTIVE.search(f"{self.source.document.path.name} {self.source.data}")
         return found and f"{found[0]} suggests a loss that compares the samples of a batch"
 
     def batch_warnings(self) -> list[str]:
@@ -181,7 +181,7 @@ class Generic(Dialect):
 
     def left_to_code(self) -> list[str]:
         savings = {
-            "gradient accumulation": not self.accumulates,
+            "gradient accumulation": not self.accumulates and not self.batch_matters,
             "mixed precision (torch.autocast)": self.precision in (None, "fp32"),
             "checkpointing (torch.utils.checkpoint)": not self.checkpointing,
         }

@@ -52,8 +52,22 @@ class Lightning(Generic):
         # A project may feed the Trainer from a key of its own.
         return stated or (super().find(setting) if setting == "accumulation" else None)
 
+    def key(self, setting: str) -> KeyPath | None:
+        """Beside a global batch, as in Megatron, the model accumulates and the Trainer must not."""
+        return None if setting == "accumulation" and self._derives else super().key(setting)
+
+    @property
+    def _derives(self) -> bool:
+        stated = super().key("accumulation")
+        is_unused = not stated or self.source.get(stated) == 1
+        return is_unused and bool(
+            self.candidates.get("global_batch") and self.candidates.get("micro_batch")
+        )
+
     def new_key(self, setting: str) -> KeyPath | None:
-        return (*self.trainer, _TRAINER_KEYS[setting]) if setting in _TRAINER_KEYS else None
+        if setting not in _TRAINER_KEYS or (setting == "accumulation" and self._derives):
+            return None
+        return (*self.trainer, _TRAINER_KEYS[setting])
 
     @property
     def stated_world_size(self) -> int:
@@ -85,10 +99,14 @@ class Lightning(Generic):
 
     def _scaled(self, names: list[str], factor: float) -> Changes:
         counts = {(*self.trainer, name): self.source.get((*self.trainer, name)) for name in names}
-        return {key: round(n * factor) for key, n in counts.items() if type(n) is int and n > 0}
+        return {
+            key: round(n * factor)
+            for key, n in counts.items()
+            if type(n) is int and n > 0 and not self._derives
+        }
 
     def batch_warnings(self) -> list[str]:
-        if not self.accumulates or self.accumulation > 1:
+        if not self.accumulates or self.accumulation > 1 or self._derives:
             return []
         return [
             "Lightning refuses accumulation if the module uses manual optimization, as GANs do."

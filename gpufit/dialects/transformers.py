@@ -19,7 +19,10 @@ _TASK_BY_KEY: dict[str, Task] = {
     "task_name": "sequence-classification",
     "num_labels": "sequence-classification",
 }
+# Scripts with a loop of their own borrow the Trainer's names, but not its keys or defaults.
+_NO_TRAINER_KEYS = ("with_tracking", "checkpointing_steps", "max_train_steps", "num_warmup_steps")
 _LORA_SWITCHES = ("use_peft", "use_lora", "lora_enable", "lora")
+_FLASH_SWITCHES = ("use_flash_attention_2", "use_flash_attn")
 _CONTRASTIVE = ("simcse", "contrastive", "negatives", "infonce")
 
 
@@ -38,6 +41,8 @@ class Transformers(Trainer):
 
     @classmethod
     def recognises(cls, source: Source) -> bool:
+        if source.has(*_NO_TRAINER_KEYS):
+            return False
         if source.has("per_device_train_batch_size"):
             return True
         # A file that leaves the batch at its default, and has no batch key of another kind.
@@ -59,6 +64,14 @@ class Transformers(Trainer):
         if name not in DTYPE_NAMES:
             raise self.source.wrong(self.key("dtype") or "dtype", "a dtype such as bfloat16")
         return DTYPE_NAMES[name]
+
+    @property
+    def attention(self) -> str | None:
+        return super().attention or ("flash" if self.source.is_on(*_FLASH_SWITCHES) else None)
+
+    def without_flash(self) -> Changes:
+        switches: Changes = {key: False for key in _FLASH_SWITCHES if self.source.is_on(key)}
+        return switches | (super().without_flash() if super().attention else {})
 
     @property
     def uses_adapters(self) -> bool:

@@ -73,10 +73,22 @@ class Trl(Transformers):
 
     def _is_dropped(self, key: str) -> bool:
         gone = key in _DROPPED and installed("trl") and not older_than("trl", *_DROPPED[key][0])
-        return bool(gone) and self.source.has(key) and not self.source.has(_DROPPED[key][1])
+        return bool(gone) and self.source.is_on(key) and not self.source.has(_DROPPED[key][1])
 
     def cautions(self) -> list[str]:
-        return super().cautions() + [
+        cautions = super().cautions()
+        if not self.key("checkpointing") and self.checkpointing:
+            cautions.append(
+                "Checkpointing is taken to be on, as TRL has it by default. If your script does "
+                "not use TRL, pass --dialect transformers."
+            )
+        generated = self.source.count("generation_batch_size") or self.global_batch
+        if generated % self._group and not self.source.has("steps_per_generation"):
+            cautions.append(
+                f"num_generations does not divide the effective batch of {generated}, so TRL will "
+                "refuse this. If the file is for several GPUs, pass --set world_size=N."
+            )
+        return cautions + [
             f"TRL {installed('trl')} no longer reads {key}: it either refuses the file or uses "
             f"{instead}. Rename the key to {new}."
             for key, (_, new, instead) in _DROPPED.items()
@@ -208,6 +220,14 @@ class Trl(Transformers):
                 "chunked-loss", {"loss_type": "chunked_nll"}, "speed", "keeps no logits"
             )
         return super().with_chunked_loss()
+
+    def with_seq_len(self, length: int) -> Step | None:
+        """The prompt's limit shrinks in proportion, or no room would be left for an answer."""
+        step, prompt = super().with_seq_len(length), self.source.count("max_prompt_length")
+        if not step or not prompt or not self.seq_len or self.method == "grpo":
+            return step
+        shorter = {self.source.origin("max_prompt_length"): max(prompt * length // self.seq_len, 1)}
+        return replace(step, edits={**step.edits, **shorter})
 
     def with_lora(self) -> Step | None:
         if self.uses_adapters:

@@ -20,6 +20,8 @@ from tests.configs import AMPERE, edits, read
         ("size: 8\nloader: {batch_size: '${size}'}", "size"),
         ("loader: {size: 8, batch_size: '${.size}'}", "loader.size"),
         ("a: {n: 8}\nb: ${a}\nbatch_size: ${b.n}", "a.n"),
+        ("train_batch_sizes: [8]", "train_batch_sizes.0"),
+        ("per_device_train_batch_size: 8\nwith_tracking: true", "per_device_train_batch_size"),
         ("batch_size: 8\nloader: {batch_size: !ref <batch_size>}", "batch_size"),
     ],
 )
@@ -100,3 +102,21 @@ def test_precision_changes_only_where_the_word_is_known(line, changed):
 def test_a_pretrained_model_keeps_its_layers():
     assert read("batch: 8\nnum_layers: 12\nbert_model_path: ./bert").with_layers(6) is None
     assert edits(read("batch: 8\nnum_layers: 12").with_layers(6)) == {"num_layers": 6}
+
+
+@pytest.mark.parametrize(
+    ("line", "key"), [("update_freq: [2]", "update_freq.0"), ("accum_grad: 2", "accum_grad")]
+)
+def test_finds_accumulation(line, key):
+    assert edits(read(f"batch_size: 8\n{line}").with_batch(4))[key] == 4
+
+
+def test_the_length_of_generated_text_is_not_the_training_length():
+    assert read("batch_size: 8\nmax_len: 30\nnum_beams: 3").seq_len is None
+
+
+def test_keys_that_follow_a_changed_one_or_no_longer_do_are_named(write):
+    text = "batch_size: &n 64\nwarmup: ${batch_size}\nprefetch: *n\n"
+    warnings = gpufit.optimize(write(text), gpu="4050").warnings
+    assert "These refer to batch_size, and change too: warmup." in warnings
+    assert "Keys that used *n keep the old value of batch_size." in warnings

@@ -73,3 +73,9 @@ def test_nemo_shrinks_every_bucket_and_leaves_batch_size_at_1():
     step = read(nemo(batch_size=1, bucketing_batch_size=[32, 16, 8])).with_batch(4)
     buckets = {f"model.train_ds.bucketing_batch_size.{i}": n for i, n in enumerate([16, 8, 4])}
     assert (edits(step), step.affects) == ({**buckets, STEPS: 2}, "speed")
+
+
+def test_beside_a_global_batch_the_trainer_does_not_accumulate():
+    trainer = {"accumulate_grad_batches": 1, "val_check_interval": 200}
+    config = read({"trainer": trainer, "model": {"global_batch_size": 64, "micro_batch_size": 4}})
+    assert (config.accumulation, edits(config.with_batch(2))) == (16, {"model.micro_batch_size": 2})

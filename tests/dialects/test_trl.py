@@ -37,7 +37,7 @@ def test_keys_that_the_installed_release_ignores_are_named_and_not_believed(rele
     release("trl", "1.20.0")
     stale = {**SFT, "torch_dtype": "bfloat16", "max_seq_length": 256}
     assert (run_of(stale).weights, run_of(stale).seq_len) == ("fp32", 1024)
-    assert "Rename the key to dtype" in read(stale).cautions()[0]
+    assert "Rename the key to dtype" in " ".join(read(stale).cautions())
 
 
 def test_the_chunked_loss_is_switched_on_where_it_is_optional(release):
@@ -93,3 +93,17 @@ def test_lora_keys_do_nothing_without_use_peft():
 def test_checkpointing_over_adapters_is_not_reentrant():
     step = read({**SFT, "use_peft": True, "gradient_checkpointing": False}).with_checkpointing()
     assert edits(step)["gradient_checkpointing_kwargs.use_reentrant"] is False
+
+
+def test_a_shorter_length_leaves_room_for_the_answer():
+    step = read({**SFT, "beta": 1, "max_length": 2048, "max_prompt_length": 1536}).with_seq_len(512)
+    assert edits(step) == {"max_length": 512, "max_prompt_length": 384}
+
+
+def test_the_old_switch_for_flash_attention_is_repaired():
+    steps = read({**SFT, "bf16": False, "use_flash_attention_2": True}).repairs(TURING)
+    assert edits(*steps) == {"use_flash_attention_2": False}
+
+
+def test_groups_that_do_not_divide_the_batch_point_to_the_world_size():
+    assert "world_size" in read({**GRPO, "num_generations": 14}).cautions()[-1]

@@ -11,17 +11,18 @@ from gpufit.configs.source import Source
 from gpufit.documents import KeyPath
 
 # Names in lower case without separators. A setting's earlier patterns beat its later ones.
-_BATCH = "(batch(size|sz)?|bsz?)"
+_BATCH = "(batch(sizes?|sz)?|bsz?)"
 _EVAL = "(eval|evaluation|val|valid|validation|dev)"
 _PATTERNS = {
     "micro_batch": [
         f"(device)?(train)?micro{_BATCH}(pergpu|perdevice)?|mbs",
-        f"(per(device|gpu)|device|local)(train)?{_BATCH}|(train)?{_BATCH}per(gpu|device)"
+        f"(per(device|gpu|replica)|device)(train)?{_BATCH}|(train)?{_BATCH}per(gpu|device)"
         "|(samples|imgs|images)pergpu",
         f"train(ing)?{_BATCH}|{_BATCH}train",
-        f"(mini)?{_BATCH}|imsperbatch",
+        f"(mini|local)?{_BATCH}",
+        "batch(bins|frames|tokens|duration)|maxtokens",
     ],
-    "global_batch": [f"(global|total|effective)(train)?{_BATCH}"],
+    "global_batch": [f"(global|total|effective)(train)?{_BATCH}|imsperbatch"],
     "eval_batch": [
         f"(per(device|gpu)|device)?({_EVAL}(micro)?{_BATCH}|{_BATCH}{_EVAL})",
         f"test{_BATCH}|{_BATCH}test",
@@ -30,19 +31,23 @@ _PATTERNS = {
         "(n|num)?(grad|gradient|gradients)?(acc|accum|accumulate|accumulation)"
         "(grad|gradient|gradients)?(steps?|iters?|factor|batches|freq|count|every|n)"
         "|(grad|gradient)(acc|accum|accumulate|accumulation)|accum|accumulate|accumulation"
-        "|batchmultiplier|updatefreq|gas"
+        "|batchmultiplier|updatefreq|gas|accumgrad|batchaccumulation(perreplica)?"
     ],
     "seq_len": [
-        "(train)?(max)?(seq|sequence|context|ctx)(len|length)|nctx|cutofflen|modelmaxlength",
+        "(train)?(max)?(seq|sequence|context|ctx)(len|length)|nctx|cutofflen|modelmaxlength"
+        "|tokenspersample",
         "max(source|src|input)?(len|length)|input(len|length)",
-        "maxcompletionlength|n(um)?timesteps?|trainingsignallen|blocksize",
+        "maxcompletionlength|n(um)?timesteps?|trainingsignallen|blocksize|seq",
     ],
     "layers": ["(n|num)(hidden)?layers?"],
     "checkpointing": [
         "(use|enable|vit)?(grad|gradient|activation)(checkpointing|checkpoint|ckpt)"
         "|checkpointactivations|recomputegrad"
     ],
-    "precision": ["(use|enable)?(amp|fp16|bf16|mixedprecision|autocast)(run|training)?|precision"],
+    "precision": [
+        "(use|enable)?(amp|fp16|bf16|mixedprecision|autocast)(run|training)?|precision",
+        "(torch)?dtype",
+    ],
     "optimizer": ["optim|optimizer|opt(imizer|im)?(name|type)"],
     "model": ["(pretrained|base|hf)?model(id|nameorpath)|(pretrained|base|hf)model(name)?"],
 }
@@ -52,6 +57,8 @@ _COMPILED = {
 }
 _EVAL_WORDS = set("eval evaluate evaluation val valid validation dev".split())
 _OTHER_WORDS = set("test testing predict inference infer sampling generation generate".split())
+# Beside these, a plain `max_len` is that of generated text.
+_DECODING = ("num_beams", "beam_size")
 _TRAIN_WORDS = {"train", "training", "src", "source"}
 _NUMBERS = ("micro_batch", "global_batch", "eval_batch", "accumulation", "seq_len", "layers")
 
@@ -66,10 +73,14 @@ def candidates(source: Source) -> dict[str, list[KeyPath]]:
     selected = {value.lower() for value in source.data.values() if isinstance(value, str)}
     ranked: dict[str, dict[KeyPath, tuple[int, ...]]] = defaultdict(dict)
     for key, _ in leaves(source.data):
-        name, context = re.sub(r"[^a-z0-9]", "", str(key[-1]).lower()), words(key[:-1])
+        # A list of one, as in `update_freq: [16]`, stands for its item.
+        named = key[:-1] if key[-1] == 0 and len(source.get(key[:-1])) == 1 else key
+        name, context = re.sub(r"[^a-z0-9]", "", str(named[-1]).lower()), words(named[:-1])
         for setting, patterns in _COMPILED.items():
             rank = next((n for n, pattern in enumerate(patterns) if pattern.fullmatch(name)), None)
             if rank is None or not _is_plausible(setting, source.get(key)):
+                continue
+            if setting == "seq_len" and rank and source.has(*[(*named[:-1], k) for k in _DECODING]):
                 continue
             if context & (_EVAL_WORDS | _OTHER_WORDS) and not context & _TRAIN_WORDS:
                 if setting not in ("micro_batch", "eval_batch"):
