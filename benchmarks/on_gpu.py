@@ -1,8 +1,9 @@
 """Check gpufit against the GPU in this machine. It needs no network and no weights.
 
-First it runs 30 workloads for real and prints their peaks beside the predictions. Then it optimizes
-configs for small cards, and runs each result with torch's allocator capped at the budget less the
-CUDA context. The exit status is 1 if a run needed more than gpufit said.
+It measures one search. Then it runs 30 workloads for real and prints their peaks beside the
+predictions. Last it optimizes configs for small cards, and runs each result with torch's allocator
+capped at the budget less the CUDA context.
+The exit status is 1 if a run needed more than gpufit said.
 
 `--device cpu` runs miniatures of the same, to show that the script works. The CPU has other kernels
 and no caching allocator, so its figures say nothing about accuracy.
@@ -198,6 +199,19 @@ def run_plans(size: Size, device: str, budgets: list[int], estimator: Estimator)
                 yield ran
 
 
+def run_searches(size: Size, device: str, budget: int) -> Iterator[bool]:
+    """The one part of a trial that differs on a GPU is how the cap is set and the peak is read."""
+    print("\n| Search | Budget MiB | Trials | Ends on a pass and a failure |\n|---|---|---|---|")
+    with TemporaryDirectory() as folder:
+        path, _ = next(configs(size, Path(folder)))
+        result = gpufit.search(path, target_vram=budget, device="cpu" if device == "cpu" else None)
+    trials = ", ".join(f"{t.batch}: {t.peak_mib or t.outcome}" for t in result.trials)
+    within = all((trial.peak_mib or 0) <= budget for trial in result.trials)
+    sound = within and result.ending == "bracketed"
+    print(f"| {path.stem} | {budget:,} | {trials} | {'yes' if sound else 'NO'} |")
+    yield sound
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
@@ -206,7 +220,7 @@ def main() -> None:
         name, size, budgets = "CPU", MINIATURE, [MINIATURE_CARD_MIB]
         torch._C._set_mkldnn_enabled(False)  # it has no 16-bit LSTM for many CPUs
     elif torch.cuda.is_available():
-        free_mib = torch.cuda.mem_get_info()[0] // MIB
+        free_mib = torch.cuda.mem_get_info()[0] // MIB - 64  # so that a little drift is no error
         name, size = torch.cuda.get_device_name(), FULL
         budgets = sorted({min(budget, free_mib) for budget in SMALL_CARDS_MIB})
     else:
@@ -215,6 +229,7 @@ def main() -> None:
     with one_worker(), tracing(None) as estimator:
         target = resolve_target(target_vram=budgets[0])
         safe = [
+            *run_searches(size, device, budgets[0]),  # first, while this process holds little
             *compare_peaks(size, device, target, estimator),
             *run_plans(size, device, budgets, estimator),
         ]

@@ -19,7 +19,7 @@ from gpufit.trials.options import SearchOptions
 from gpufit.trials.strategy import Search
 from gpufit.trials.trial import Measurement
 
-# The peaks of the two MLPs are flat at small batches, where the optimizer or the gradients set them.
+# The two MLPs have a flat peak at small batches, where the optimizer or the gradients set it.
 CASES = [
     ("cnn", 3),
     ("lstm", 7),

@@ -73,8 +73,8 @@ def what_to_allow(planner: Planner, start: Plan) -> list[str]:
 
 
 def _least(planner: Planner, assessor: Assessor, plan: Plan) -> Footprint:
+    footprints = [assessor.footprint(option.config) for option in planner.leanest(plan)]
     try:
-        footprints = [assessor.footprint(option.config) for option in planner.leanest(plan)]
+        return min(footprints, key=lambda footprint: footprint.allocated_bytes)
     except UntraceableError:
         return assessor.footprint(plan.config)
-    return min(footprints, key=lambda footprint: footprint.allocated_bytes)

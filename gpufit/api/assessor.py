@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gpufit.api.results import Estimate, Memory
 from gpufit.configs.dialect import Dialect
@@ -20,6 +20,7 @@ from gpufit.memory.trace import Kernels, Request, Trace
 from gpufit.memory.tracer import Tracer
 from gpufit.run import Run
 from gpufit.units import MIB, to_mib
+from gpufit.versions import older_than
 
 Progress = Callable[[str], None]
 
@@ -55,7 +56,7 @@ def tracing(progress: Progress | None) -> Iterator[Estimator]:
         return trace
 
     with one_worker() as tracer:
-        yield Estimator(take)
+        yield Estimator(take, cache.StoredFigures)
 
 
 @dataclass(frozen=True)
@@ -67,10 +68,13 @@ class Assessor:
         notes, function = Notes(), config.source.hints.workload
         if function:
             return workload_run(config, function, notes), notes
-        return config.describe(notes, self.target.capability), notes
+        run = config.describe(notes, self.target.capability)
+        if run.quantization and older_than("bitsandbytes", 0, 43, 2):
+            run = replace(run, quantization=replace(run.quantization, holds_inputs=True))
+        return run, notes
 
     def footprint(self, config: Dialect) -> Footprint:
-        """Raises EstimateError if the config cannot be traced."""
+        """Its figures raise EstimateError if the config cannot be traced."""
         return self.footprint_of(self.describe(config)[0])
 
     def footprint_of(self, run: Run) -> Footprint:
@@ -83,6 +87,7 @@ class Assessor:
         try:
             run, notes = self.describe(config)
             footprint = self.footprint_of(instead or run)
+            memory = _memory(footprint)
         except EstimateError as error:
             return self.unverified(config, f"Not traced: {error.message}. {error.hint or ''}")
         repairs = self._repairs(config)
@@ -95,7 +100,7 @@ class Assessor:
             "unverified" if unsure else "fits" if fits else "too_big",
             "stand-in" if run.stand_in else "traced",
             self.target.budget_bytes // MIB,
-            _memory(footprint),
+            memory,
             [*self.target.assumptions, *notes.assumptions],
             [*notes.doubts, *repairs, *notes.warnings, *self._cautions(config)],
         )

@@ -148,6 +148,7 @@ class LitGpt(Dialect):
             weights=weights,
             autocast=autocast,
             optimizer="adamw-fused" if optimizer == "adamw" and self._pretrains else optimizer,
+            litgpt=True,
             head="sliced" if self._is_lora else "sliced-loss",
         )
         if not self._is_lora:
@@ -157,7 +158,12 @@ class LitGpt(Dialect):
         run = replace(run, lora=Lora(rank, lora_targets(kinds), dropout, weights))
         if not (method := source.text("quantize")):
             return run
-        stored = Quantization(8 if "int8" in method else 4, weights, double=method.endswith("-dq"))
+        stored = Quantization(
+            8 if "int8" in method else 4,
+            weights,
+            double=method.endswith("-dq"),
+            copies_embedding=True,
+        )
         return replace(run, quantization=stored, optimizer="adamw-paged-32bit")
 
     def _falls_back(self, capability: Capability) -> bool:

@@ -1,4 +1,7 @@
-"""Traces on disk, under a hash of all that shapes them. Whatever goes wrong here is a miss."""
+"""Traces and the figures from their replays on disk, under a hash of all that shapes them.
+
+Whatever goes wrong here is a miss.
+"""
 
 from __future__ import annotations
 
@@ -9,52 +12,77 @@ import zlib
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import Any
 
-from gpufit.memory.trace import Request, Trace
-from gpufit.run import UserModel
+from gpufit.memory.trace import Kernels, Request, Trace
+from gpufit.run import Run, UserModel
 from gpufit.versions import installed
 
-MOST_TRACES = 2000
+MOST_FILES = 4000
 
 _LIBRARIES = ("torch", "transformers", "peft")
 
 
 def load(request: Request) -> Trace | None:
     try:
-        # zlib's checksum catches a file that is damaged or still being written.
-        return Trace(**json.loads(zlib.decompress(_path(request).read_bytes())))
-    except (OSError, zlib.error, ValueError, TypeError):
+        return Trace(**_read(_path(request.run, request, "trace")))
+    except TypeError:
         return None
 
 
 def store(request: Request, trace: Trace) -> None:
-    if isinstance(request.run.model, UserModel):  # no key can cover all that such code reads
-        return
-    path = _path(request)
+    path = _path(request.run, request, "trace")
+    _write(path, vars(trace))
     with suppress(OSError):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(zlib.compress(json.dumps(vars(trace)).encode(), 1))
-        stored = list(path.parent.glob("*.trace"))
-        if len(stored) > MOST_TRACES:
-            for old in sorted(stored, key=os.path.getmtime)[: MOST_TRACES // 2]:
-                old.unlink()
+        stored = list(path.parent.iterdir()) if path else []
+        if len(stored) > MOST_FILES:
+            for old in sorted(stored, key=os.path.getmtime)[: MOST_FILES // 2]:
+                if old.suffix in (".trace", ".figures"):
+                    old.unlink()
 
 
-def _path(request: Request) -> Path:
+class StoredFigures(dict[str, Any]):
+    def __init__(self, run: Run, kernels: Kernels) -> None:
+        self._path = _path(run, (run, kernels), "figures")
+        super().__init__(_read(self._path))
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        super().__setitem__(name, value)
+        _write(self._path, self)
+
+
+def _read(path: Path | None) -> dict[str, Any]:
+    try:
+        # zlib's checksum catches a file that is damaged or still being written.
+        return dict(json.loads(zlib.decompress(path.read_bytes()))) if path else {}
+    except (OSError, zlib.error, ValueError, TypeError):
+        return {}
+
+
+def _write(path: Path | None, content: dict[str, Any]) -> None:
+    if path:
+        with suppress(OSError):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(zlib.compress(json.dumps(content).encode(), 1))
+
+
+def _path(run: Run, subject: object, kind: str) -> Path | None:
+    if isinstance(run.model, UserModel):  # no key can cover all that such code reads
+        return None
     folder = os.environ.get("GPUFIT_CACHE_DIR")
     if not folder:
         import platformdirs
 
         folder = platformdirs.user_cache_dir("gpufit")
-    name = hashlib.sha256(ascii((_environment(), request)).encode()).hexdigest()
-    return Path(folder) / "traces" / f"{name}.trace"
+    name = hashlib.sha256(ascii((_environment(), subject)).encode()).hexdigest()
+    return Path(folder) / "traces" / f"{name}.{kind}"
 
 
 @cache
 def _environment() -> str:
-    """The versions of the libraries that are traced, and the code that traces them."""
+    """The versions of the libraries that are traced, and the code that traces and replays."""
     package = Path(__file__).parent.parent
     digest = hashlib.sha256(repr([installed(name) for name in _LIBRARIES]).encode())
-    for source in [*sorted(package.glob("worker/*.py")), package / "memory" / "trace.py"]:
+    for source in sorted([*package.glob("worker/*.py"), *package.glob("memory/*.py")]):
         digest.update(source.read_bytes())
     return digest.hexdigest()

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cache, partial
 
-from gpufit.memory.footprint import STAND_IN_MARGIN, TRACED_MARGIN, Footprint
+from gpufit.memory.footprint import STAND_IN_MARGIN, TRACED_MARGIN, Figures, Footprint
 from gpufit.memory.trace import TRACED_MICRO_BATCHES, Kernels, Request, Trace, at_batch
 from gpufit.run import Run
 
@@ -17,8 +18,12 @@ FURTHER_STEPS = 2
 class Estimator:
     """Remembers the traces of one model's runs, whichever GPU they were first taken for."""
 
-    def __init__(self, take: Callable[[Request], Trace]) -> None:
-        self._take = take
+    def __init__(
+        self,
+        take: Callable[[Request], Trace],
+        figures: Callable[[Run, Kernels], Figures] = lambda *_: {},
+    ) -> None:
+        self._take, self._figures = take, figures
         self._taken: dict[Request, dict[int, Trace]] = defaultdict(dict)
         self._footprints: dict[tuple[Run, Kernels, int], Footprint] = {}
 
@@ -27,9 +32,13 @@ class Estimator:
         if key not in self._footprints:
             # A padding mask changes the attention kernel, for better or worse.
             paddings = [False, True] if run.padded is None else [run.padded]
-            traces = [self._whole(replace(run, padded=padded), kernels) for padded in paddings]
+            sources: list[Callable[[], Trace]] = [
+                cache(partial(self._whole, replace(run, padded=p), kernels)) for p in paddings
+            ]
             margin = STAND_IN_MARGIN if run.stand_in else TRACED_MARGIN
-            self._footprints[key] = Footprint(traces, context_bytes, margin)
+            self._footprints[key] = Footprint(
+                sources, context_bytes, margin, self._figures(run, kernels)
+            )
         return self._footprints[key]
 
     def _whole(self, run: Run, kernels: Kernels) -> Trace:

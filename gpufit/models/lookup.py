@@ -6,6 +6,7 @@ import json
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from gpufit.errors import EstimateError, GpufitError
@@ -48,6 +49,17 @@ def _local_files(name: str, config_folder: Path, models_dir: Path | None) -> Ite
         yield models_dir / name / "config.json"
         if "/" not in name:  # an old-style id such as gpt2
             yield from sorted(models_dir.glob(f"*/{name}/config.json"))
+    if _HUB_ID.fullmatch(name):
+        yield from _cached(name)
+
+
+def _cached(name: str) -> Iterator[Path]:
+    """From the usual place of the hub's cache. Its library knows others, but is slow to import."""
+    home = os.environ.get("HF_HOME") or os.path.expanduser("~/.cache/huggingface")  # noqa: PTH111
+    cache = Path(os.environ.get("HF_HUB_CACHE") or Path(home, "hub"))
+    folder = cache / f"models--{name.replace('/', '--')}"
+    with suppress(OSError, ValueError):
+        yield folder / "snapshots" / (folder / "refs" / "main").read_text().strip() / "config.json"
 
 
 def _from_hub(name: str) -> Path:

@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gpufit.trials.processes import ProcessTree
 from gpufit.trials.signatures import shows_out_of_memory
 from gpufit.trials.trial import Measurement
 
@@ -45,6 +44,8 @@ class Orders:
 
 def launch(command: Sequence[str], folder: Path, orders: Orders) -> Measurement:
     """`folder` is the trial's own, and takes its temporary files."""
+    from gpufit.trials.processes import ProcessTree  # psutil would slow every other command
+
     (reports_folder := folder / "reports").mkdir()
     tree = ProcessTree(command, _environment(folder, reports_folder, orders))
     started = time.monotonic()

@@ -57,6 +57,12 @@ def transformers_workload(source: TransformersModel, run: Run) -> Workload:
         attn_implementation=_attention(auto_class._model_mapping[type(config)], config, run),
         **{dtype_key: DTYPES[run.weights]},
     )
+    if run.fp32_embeddings:
+        norms = [module for name, module in model.named_modules() if "norm" in name]
+        for module in filter(
+            None, [model.get_input_embeddings(), model.get_output_embeddings(), *norms]
+        ):
+            module.float()
     if run.checkpointing:
         if not model.supports_gradient_checkpointing:
             raise EstimateError(f"{type(model).__name__} does not support checkpointing")

@@ -39,6 +39,11 @@ class Training:
                 parameter.register_post_accumulate_grad_hook(partial(self._update_now, optimizer))
         else:
             self._optimizers = [make(self._parameters)]
+        # It allocates next to nothing, and branches on values: so only where they exist. From a
+        # scale of 1 it skips no step, which would leave the optimizer without its state.
+        scales = device != "meta" and run.autocast == "fp16" and not run.loop.steps_in_backward
+        scales &= all(parameter.dtype == torch.float32 for parameter in self._parameters)
+        self._scaler = torch.amp.GradScaler(device, init_scale=1.0, enabled=scales)
         with observer.labelling("gradients"):
             self._buckets = [torch.empty_like(p) for p in self._parameters if run.loop.ddp]
 
@@ -57,9 +62,11 @@ class Training:
             self._accumulate(batch, first=index == 0)
         if not loop.steps_in_backward:
             with self._observer.labelling("optimizer"):
+                self._scaler.unscale_(self._optimizers[0])
                 if loop.clips:
                     torch.nn.utils.clip_grad_norm_(self._parameters, 1.0)
-                self._optimizers[0].step()
+                self._scaler.step(self._optimizers[0])
+                self._scaler.update()
         if loop.zero_grad == "after-step":
             self._zero_grad()
         if loop.zero_grad == "in-place":
@@ -80,7 +87,7 @@ class Training:
             self._outputs = None
         if loop.zero_grad == "before-backward" and first:
             self._zero_grad()
-        loss.backward()
+        self._scaler.scale(loss).backward()
         self._observer.label(tensors_in([p.grad for p in self._parameters]), "gradients")
 
     def _zero_grad(self) -> None:

@@ -97,3 +97,28 @@ def test_a_continued_trace_repeats_its_last_step(tracer, loop):
     assert sizes(longer.events) == sizes(trace.events + 3 * step)
     assert replay(longer).allocated == pytest.approx(replay(trace).allocated, rel=0.05)
     assert longer.continued(2) == trace.continued(5)
+
+
+def test_stored_figures_answer_as_the_traces_did_and_without_them(tracer, tmp_path, monkeypatch):
+    monkeypatch.setenv("GPUFIT_CACHE_DIR", str(tmp_path))
+
+    def answers(take, *figures):
+        need = Estimator(take, *figures).footprint(RUN, ADA, 200 * MIB)
+        return need.fits(300 * MIB), need.fits(900 * MIB), need.reserved_bytes, need.breakdown()
+
+    direct = answers(tracer.take)
+    assert answers(tracer.take, cache.StoredFigures) == direct
+    assert answers(pytest.fail, cache.StoredFigures) == direct
+
+
+def test_one_trace_that_is_too_big_spares_the_other(tracer):
+    asked = []
+    estimator = Estimator(lambda request: asked.append(request) or tracer.take(request))
+    assert not estimator.footprint(RUN, ADA, 0).fits(MIB)
+    assert len(asked) == 1
+
+
+def test_embeddings_in_fp32_count(footprint):
+    run = replace(RUN, weights="bf16", autocast="bf16", eval_batch=None, loop=Loop("in-place"))
+    wide, narrow = (footprint(replace(run, fp32_embeddings=w)).breakdown() for w in (True, False))
+    assert wide["gradients"] - narrow["gradients"] == pytest.approx(2 * 2 * 2000 * 128, rel=0.01)
