@@ -3,29 +3,62 @@
 The names below, and `gpufit.inputs`, are the public API. Every other module is private.
 """
 
-from gpufit.api.applying import apply, restore
-from gpufit.api.estimating import estimate
-from gpufit.api.inspecting import inspect
-from gpufit.api.listing import gpus, known_gpus
-from gpufit.api.optimizing import optimize
-from gpufit.api.results import (
-    Change,
-    Estimate,
-    Inspection,
-    Memory,
-    Optimization,
-    SearchResult,
-    Setting,
-    Timing,
-    Trial,
-)
-from gpufit.api.searching import search
-from gpufit.devices import Gpu, Profile
-from gpufit.errors import EstimateError, GpufitError
-from gpufit.storage import Applied, Restored
-from gpufit.trials.buckets import Bucket
-from gpufit.trials.options import SearchOptions
-from gpufit.workload import Workload
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from gpufit.api.applying import apply, restore
+    from gpufit.api.estimating import estimate
+    from gpufit.api.inspecting import inspect
+    from gpufit.api.listing import gpus, known_gpus
+    from gpufit.api.optimizing import optimize
+    from gpufit.api.results import (
+        Change,
+        Estimate,
+        Inspection,
+        Memory,
+        Optimization,
+        SearchResult,
+        Setting,
+        Timing,
+        Trial,
+    )
+    from gpufit.api.searching import search
+    from gpufit.devices import Gpu, Profile
+    from gpufit.errors import EstimateError, GpufitError
+    from gpufit.storage import Applied, Restored
+    from gpufit.trials.buckets import Bucket
+    from gpufit.trials.options import SearchOptions
+    from gpufit.workload import Workload
+else:
+
+    def __getattr__(name: str) -> object:
+        """Each name is imported at its first use, which keeps the quick commands quick."""
+        for module, names in _HOMES.items():
+            if name in names.split():
+                return getattr(import_module(f"gpufit.{module}"), name)
+        raise AttributeError(f"module 'gpufit' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__
+
+
+_HOMES = {
+    "api.applying": "apply restore",
+    "api.estimating": "estimate",
+    "api.inspecting": "inspect",
+    "api.listing": "gpus known_gpus",
+    "api.optimizing": "optimize",
+    "api.results": "Change Estimate Inspection Memory Optimization SearchResult Setting "
+    "Timing Trial",
+    "api.searching": "search",
+    "devices": "Gpu Profile",
+    "errors": "EstimateError GpufitError",
+    "storage": "Applied Restored",
+    "trials.buckets": "Bucket",
+    "trials.options": "SearchOptions",
+    "workload": "Workload",
+}
 
 __all__ = [
     "Applied",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 
 
@@ -33,3 +34,9 @@ class EstimateError(GpufitError):
     """The input is sound, but the GPU or the model could not be examined."""
 
     exit_code = 3
+
+
+class TrialError(EstimateError):
+    """A trial crashed or hung, which says nothing about memory."""
+
+    trials: Sequence[object] = ()  # those that ran, this one last

@@ -15,7 +15,7 @@ from gpufit.api.results import Trial
 from gpufit.api.writing import written
 from gpufit.configs.dialect import Dialect
 from gpufit.documents import dotted
-from gpufit.errors import EstimateError
+from gpufit.errors import TrialError
 from gpufit.run import Run
 from gpufit.trials.command import OUTPUT_FOLDER, PLACEHOLDER, redirections, split_command
 from gpufit.trials.launch import Orders, launch
@@ -30,12 +30,6 @@ MARGIN = 0.02
 WIDE_MARGIN = 0.08
 
 _START = "import sys; sys.path[:] = sys.argv[2:]; from gpufit.worker.trial import main; main()"
-
-
-class TrialError(EstimateError):
-    """A trial crashed or hung, which says nothing about memory."""
-
-    trials: list[Trial]
 
 
 @dataclass

@@ -97,6 +97,7 @@ def unified_diff(original: Source, new: Written) -> str:
             edited.text.splitlines(),
             old.path.name,
             f"{old.path.name} (optimized)",
+            n=0,  # the lines around a change may hold a token
             lineterm="",
         )
     )

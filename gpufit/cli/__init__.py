@@ -2,33 +2,50 @@
 
 from __future__ import annotations
 
+import gc
 import signal
 import sys
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
-from gpufit.cli import apply, estimate, gpus, inspect, optimize, restore, search
 from gpufit.cli.failures import report_failure
-from gpufit.cli.options import with_groups
+from gpufit.cli.groups import with_groups
 from gpufit.cli.output import say
 from gpufit.versions import installed
 
-app = typer.Typer(
-    help="Make a training config fit the GPU you have.",
-    epilog="Example: gpufit optimize config.json --target-vram 5500",
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-for _command in (optimize, apply, restore, estimate, inspect, search, gpus):
-    app.command(_command.__name__.rpartition(".")[2], epilog=_command.EXAMPLES)(
-        with_groups(_command.run)
+COMMANDS = ("optimize", "apply", "restore", "estimate", "inspect", "search", "gpus")
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that trials are cleaned up
+    gc.set_threshold(100_000)  # imports and traces make many objects and few cycles
+    try:
+        status = _app(sys.argv[1:2])(prog_name="gpufit", standalone_mode=False)
+    except (Exception, KeyboardInterrupt) as error:
+        status = report_failure(error, as_json="--json" in sys.argv[1:])
+    gc.freeze()  # nor need they all be visited on the way out
+    sys.exit(status)
+
+
+def _app(first_argument: list[str]) -> typer.Typer:
+    """With only the command that is asked for, if one is: the others would take time to load."""
+    app = typer.Typer(
+        help="Make a training config fit the GPU you have.",
+        epilog="Example: gpufit optimize config.json --target-vram 5500",
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
     )
+    app.callback(invoke_without_command=True)(_root)
+    for name in [name for name in COMMANDS if name in first_argument] or COMMANDS:
+        command = import_module(f"gpufit.cli.{name}")
+        app.command(name, epilog=command.EXAMPLES)(with_groups(command.run))
+    return app
 
 
-@app.callback(invoke_without_command=True)
 def _root(
     context: typer.Context,
     version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False,
@@ -38,12 +55,3 @@ def _root(
         raise typer.Exit
     if context.invoked_subcommand is None:
         typer.echo(context.get_help())
-
-
-def main() -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that trials are cleaned up
-    try:
-        status = app(prog_name="gpufit", standalone_mode=False)
-    except (Exception, KeyboardInterrupt) as error:
-        status = report_failure(error, as_json="--json" in sys.argv[1:])
-    sys.exit(status)

@@ -7,9 +7,8 @@ import traceback
 
 import typer
 
-from gpufit.api.bench import TrialError
 from gpufit.cli.output import print_json, say
-from gpufit.errors import GpufitError
+from gpufit.errors import GpufitError, TrialError
 
 BUG = 70
 INTERRUPTED = 130

@@ -1,21 +1,13 @@
-"""The options that several commands share, in groups.
-
-Each group is a function from its options to keyword arguments of the API. A command takes a
-group by having a parameter that is annotated `Annotated[Arguments, group]`.
-"""
+"""The options that several commands share. Each function is a group of them."""
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Callable
-from functools import wraps
 from pathlib import Path
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from gpufit.configs.hints import FACTS, SETTINGS
-from gpufit.dialects import NAMES
 from gpufit.errors import GpufitError
 
 Arguments = dict[str, Any]
@@ -55,7 +47,8 @@ def reading(
         Option("--key", metavar="SETTING=PATH", help=f"The dotted key of: {', '.join(SETTINGS)}."),
     ] = None,
     dialect: Annotated[
-        str | None, Option(metavar="NAME", help=f"Read the file as: {', '.join(NAMES)}.")
+        str | None,
+        Option(metavar="NAME", help="Read the file as this framework's, such as trl or generic."),
     ] = None,
 ) -> Arguments:
     return {"values": _pairs(values, "--set"), "keys": _pairs(keys, "--key"), "dialect": dialect}
@@ -80,30 +73,6 @@ def model(
 Budget = Annotated[Arguments, budget]
 Reading = Annotated[Arguments, reading]
 Model = Annotated[Arguments, model]
-
-
-def with_groups(command: Callable[..., Any]) -> Callable[..., Any]:
-    """The command as Typer must see it: with each group's options in that group's place."""
-    groups: dict[str, tuple[Callable[..., Any], list[str]]] = {}
-    flat: list[inspect.Parameter] = []
-    for name, parameter in inspect.signature(command, eval_str=True).parameters.items():
-        group = next(filter(inspect.isfunction, get_args(parameter.annotation)), None)
-        members = inspect.signature(group, eval_str=True).parameters if group else {name: parameter}
-        flat += [member.replace(kind=member.KEYWORD_ONLY) for member in members.values()]
-        if group:
-            groups[name] = group, list(members)
-
-    @wraps(command)
-    def run(**given: Any) -> Any:
-        gathered = {
-            name: group(**{member: given.pop(member) for member in members})
-            for name, (group, members) in groups.items()
-        }
-        return command(**given, **gathered)
-
-    run.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
-    run.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
-    return run
 
 
 def examples(*commands: str) -> str:

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import json
+from typing import TYPE_CHECKING
 
-from gpufit import Applied, Estimate, Memory, SearchResult
 from gpufit.cli.output import Piece, can_show, nearby, quoted, say, say_table, say_wrapped
+
+if TYPE_CHECKING:
+    from gpufit import Applied, Estimate, Memory, SearchResult
 
 BAR_WIDTH = 24
 

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
 import math
+import zlib
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from gpufit.devices.target import Rules
+from gpufit.folders import cache_folder
 
 
 def data_folder() -> Path:
@@ -25,7 +30,16 @@ def parse_yaml(text: str) -> Any:
 
 @cache
 def shipped(name: str) -> Any:
-    return parse_yaml((data_folder() / f"{name}.yaml").read_text(encoding="utf-8"))
+    """Parsing the YAML would be a fifth of a quick command's time, so a JSON copy is cached."""
+    raw = (data_folder() / f"{name}.yaml").read_bytes()
+    copy = cache_folder() / f"{name}-{hashlib.sha256(raw).hexdigest()[:16]}.profiles"
+    with suppress(OSError, ValueError, zlib.error):
+        return json.loads(zlib.decompress(copy.read_bytes()))
+    data = parse_yaml(raw.decode())
+    with suppress(OSError):
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        copy.write_bytes(zlib.compress(json.dumps(data).encode()))
+    return data
 
 
 def rules_for(budget_mib: int) -> Rules:

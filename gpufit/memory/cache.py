@@ -14,6 +14,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from gpufit.folders import cache_folder
 from gpufit.memory.trace import Kernels, Request, Trace
 from gpufit.run import Run, UserModel
 from gpufit.versions import installed
@@ -69,13 +70,8 @@ def _write(path: Path | None, content: dict[str, Any]) -> None:
 def _path(run: Run, subject: object, kind: str) -> Path | None:
     if isinstance(run.model, UserModel):  # no key can cover all that such code reads
         return None
-    folder = os.environ.get("GPUFIT_CACHE_DIR")
-    if not folder:
-        import platformdirs
-
-        folder = platformdirs.user_cache_dir("gpufit")
     name = hashlib.sha256(ascii((_environment(), subject)).encode()).hexdigest()
-    return Path(folder) / "traces" / f"{name}.{kind}"
+    return cache_folder() / "traces" / f"{name}.{kind}"
 
 
 @cache

@@ -96,3 +96,10 @@ def test_a_reader_that_stops_early_does_not_cut_the_command_short(folder):
         process.stdout.close()
     assert process.returncode == 0
     assert (folder / "gpt2.yaml.backup").exists()
+
+
+def test_every_public_name_is_there():
+    import gpufit
+
+    assert [getattr(gpufit, name).__name__ for name in gpufit.__all__] == gpufit.__all__
+    assert not hasattr(gpufit, "Planner")
