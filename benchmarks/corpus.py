@@ -128,7 +128,7 @@ def check_files(rows: list[Row], corpus: Path, models: Path, strategy: str) -> T
                     check_reading(path, row, tally)
                     for target in TARGETS:
                         check_plan(path, row, target, options, tally)
-                    if strategy == "auto" and has_model and row["framework"] in TRACED_FRAMEWORKS:
+                    if has_model and row["framework"] in TRACED_FRAMEWORKS:
                         check_verdict(path, row, models, tally)
                 except Exception:
                     tally.fault("crashes", row, traceback.format_exc())
@@ -139,7 +139,9 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", metavar="DIR", type=Path)
     parser.add_argument("--models-dir", type=Path, help="by default DIR/../models")
-    parser.add_argument("--strategy", default="auto", choices=["auto", "rules"])
+    parser.add_argument(
+        "--strategy", default="auto", choices=["auto", "rules"], help="of the plans"
+    )
     parser.add_argument("--jobs", type=int, default=min(os.cpu_count() or 1, 4))
     args = parser.parse_args()
     corpus = args.corpus.resolve()

@@ -69,6 +69,9 @@ def what_to_allow(planner: Planner, start: Plan) -> list[str]:
         return ["No --allow is enough, with the keys that this kind of file has."]
     needs_cut = not suffices(choices[-1], may_cut=False)
     mildest = next(extra for extra in choices if suffices(extra, needs_cut))
+    freer = replace(planner, levers=replace(levers, allowed=levers.allowed | set(mildest)))
+    used = {step.lever for step in freer.leanest(freer.smallest(start))[0].steps}
+    mildest = [lever for lever in mildest if lever in used] or mildest
     return [f"It would fit with --allow {','.join(mildest)}{', and shorter samples' * needs_cut}."]
 
 

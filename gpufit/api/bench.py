@@ -14,7 +14,7 @@ from gpufit.api.assessor import Assessor
 from gpufit.api.results import Trial
 from gpufit.api.writing import written
 from gpufit.configs.dialect import Dialect
-from gpufit.documents import dotted
+from gpufit.documents import KeyPath, dotted
 from gpufit.errors import TrialError
 from gpufit.run import Run
 from gpufit.trials.command import OUTPUT_FOLDER, PLACEHOLDER, redirections, split_command
@@ -62,7 +62,13 @@ class Bench:
             words = split_command(self.options.run or "")
             return [word.replace(PLACEHOLDER, str(path)) for word in words]
 
-        return self._trial((repr(config.source.data), timed), config.micro_batch, prepare, timed)
+        # The command is stopped before it evaluates.
+        training = config.source.edited({key: 1} if (key := self._own_eval_key(config)) else {})
+        return self._trial((repr(training.data), timed), config.micro_batch, prepare, timed)
+
+    @staticmethod
+    def _own_eval_key(config: Dialect) -> KeyPath | None:
+        return config.slot("eval_batch") if config.eval_batch_sizes() else None
 
     def measure_run(self, run: Run, *, timed: bool = False) -> Measurement:
         stage = self.options.stage
@@ -140,6 +146,7 @@ class Bench:
             built = "gpufit built the model with random weights, and ran its own training loop."
             return [*assumptions, built, *notes.assumptions], [*notes.doubts, *warnings]
         warnings.append("The trials met only your first samples. A longer one may come later.")
+        warnings.append("The command was stopped before any evaluation, so that is not measured.")
         redirected = redirections(config, Path())
         if redirected:
             keys = ", ".join(map(dotted, redirected))

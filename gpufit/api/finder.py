@@ -11,7 +11,7 @@ from gpufit.api.bench import Bench
 from gpufit.api.results import Timing
 from gpufit.configs.dialect import Dialect
 from gpufit.configs.step import Step
-from gpufit.errors import EstimateError
+from gpufit.errors import EstimateError, GpufitError
 from gpufit.run import Run, UserModel
 from gpufit.trials.buckets import Bucket, Buckets
 from gpufit.trials.command import workers_key
@@ -107,6 +107,9 @@ class Finder:
 
     def by_buckets(self, config: Dialect, buckets: Buckets) -> list[Bucket]:
         run, _ = self.assessor.describe(config)
+        limit = config.source.card and config.source.card.position_limit
+        if limit and buckets.bounds[-1][0] > limit:
+            raise GpufitError(f"the model has only {limit} positions", "Give shorter --buckets.")
 
         def largest(length: int, output: int, seed: int | None) -> int | None:
             sized = bucket_run(run, length, output)

@@ -12,12 +12,13 @@ from gpufit.api.finder import Finder, bucket_run
 from gpufit.api.job import Job, Outcome
 from gpufit.api.results import Estimate, Memory, Trial
 from gpufit.configs.dialect import Dialect
+from gpufit.devices import live_gpus
 from gpufit.errors import EstimateError, GpufitError
 from gpufit.planning.plan import Levers, Plan
 from gpufit.planning.planner import Planner
 from gpufit.run import Run
 from gpufit.trials.buckets import Buckets
-from gpufit.trials.command import split_command
+from gpufit.trials.command import split_command, starts_ranks
 from gpufit.trials.options import SearchOptions
 from gpufit.units import MIB, to_mib
 
@@ -37,7 +38,9 @@ def finder_for(
         hint = "Only a workload that gpufit builds can be given samples of a chosen length."
         raise GpufitError("--buckets goes with none of --run, --fastest and --stage eval", hint)
     if options.run:
-        split_command(options.run)
+        if starts_ranks(split_command(options.run)) and gpu:  # each needs a GPU of its own
+            others = [card.uuid for card in live_gpus()[0] if card.visible and card.uuid]
+            gpu = ",".join(dict.fromkeys([gpu, *others]))
         return Finder(assessor, options, Bench(assessor, options, gpu, False, on_trial))
     try:
         run, _ = assessor.describe(config)
@@ -59,6 +62,9 @@ def by_trials(job: Job, finder: Finder, config: Dialect) -> Outcome:
         except EstimateError:
             predicted = 0
         within_limits = candidate.micro_batch <= options.sizes[-1]
+        if options.run and max(candidate.eval_batch_sizes(), default=0) > candidate.micro_batch:
+            # A command's evaluation is not measured. Up to the training batch it needs less.
+            within_limits = within_limits and not levers.permit("batch")
         is_hopeless = predicted > HOPELESS * bench.cap and not options.run
         return within_limits and not is_hopeless and bench.measure(candidate).ok
 

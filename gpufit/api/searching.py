@@ -70,6 +70,9 @@ def search(
             run, notes = assessor.describe(read)
             basis = "stand-in" if run.stand_in else "traced"
             assumptions, warnings = notes.assumptions, notes.doubts
+    if bins:  # each bucket has its own length
+        assumptions = [text for text in assumptions if not text.startswith("Every sample")]
+        warnings = [text for text in warnings if "--set seq_len" not in text]
     if batch is None and options.run:
         warnings.append("If the script ignores the batch in its config, no batch can help.")
     return SearchResult(

@@ -54,13 +54,25 @@ def _show(result: gpufit.SearchResult, searching: gpufit.SearchOptions) -> None:
         say_table(rows, right=[2])
     for name, value in result.bucket_settings.items():
         say(f"  {name}: {render.value(value, '')}")
-    if result.batch is None:
-        say("  ", ("No batch that was tried fits.", "red"), " `gpufit optimize` has more levers.")
-    elif not result.buckets:
-        kind = "fastest" if searching.fastest else "largest"
-        stage = " evaluation" * (searching.stage == "eval")
-        limit = " No larger one was allowed." * (result.ending == "limit")
-        say(
-            "  ", (f"The {kind}{stage} batch is {result.batch:,} ({result.basis}).", "green"), limit
+    if result.buckets and result.batch is None:
+        say_table(
+            [
+                [f"length {b.input}", f"batch {b.batch}" if b.batch else "too big"]
+                for b in result.buckets
+            ]
         )
+    elif result.batch is None:
+        say("  ", ("No batch that was tried fits.", "red"), " `gpufit optimize` has more levers.")
+    else:
+        say("  ", (f"{_finding(result, searching)} ({result.basis}).", "green"))
     render.caveats(result)
+
+
+def _finding(result: gpufit.SearchResult, searching: gpufit.SearchOptions) -> str:
+    if result.buckets:
+        return "Every bucket fits"
+    if searching.fastest:
+        return f"The fastest batch is {result.batch:,}"
+    batch = "evaluation batch" if searching.stage == "eval" else "batch"
+    is_close = result.ending == "bracketed" and searching.mode != "power"
+    return f"The largest {batch} is {'' if is_close else 'at least '}{result.batch:,}"

@@ -47,6 +47,11 @@ def split_command(command: str | Sequence[str]) -> list[str]:
     return words
 
 
+def starts_ranks(words: list[str]) -> bool:
+    launchers = ("torchrun", "torch.distributed.run", "accelerate", "deepspeed")
+    return any(Path(word).name.removesuffix(".exe") in launchers for word in words)
+
+
 def redirections(config: Dialect, folder: Path) -> Edits:
     """Outputs go to `folder`, and saving, resuming, trackers and pushes to a hub are off."""
     source, changes = config.source, dict[KeyPath, object]()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -26,6 +27,11 @@ _NO_TRACKERS = {
     "DISABLE_MLFLOW_INTEGRATION": "TRUE",
 }
 
+# Where a launcher starts its own account of a child's failure, which buries the child's.
+_LAUNCHER = re.compile(
+    r"Traceback \(most recent call last\):\n(?:  .*\n)*?  File .*"
+    r"(?:accelerate.commands|torch.distributed.(?:run|launch))"
+)
 _FIGURES = ("peak", "reserved", "passes", "early", "forward", "fixed")
 
 Reports = list[dict[str, Any]]
@@ -107,7 +113,7 @@ def _concluded(reports: Reports, orders: Orders) -> Measurement | None:
 
 def _failed(status: int | None, reports: Reports, output: str, orders: Orders) -> Measurement:
     steps = max((report.get("steps", 0) for report in reports), default=0)
-    last_lines = "\n".join(output.strip().splitlines()[-SHOWN_LINES:])[-2000:]
+    last_lines = "\n".join(_LAUNCHER.split(output)[0].strip().splitlines()[-SHOWN_LINES:])[-2000:]
     if status and shows_out_of_memory(output, orders.smaller_batch_passed):
         return Measurement("oom")
     if status in (-9, 137):
@@ -126,6 +132,6 @@ def _failed(status: int | None, reports: Reports, output: str, orders: Orders) -
     if steps == 0:
         problem = "the command finished without stepping a torch optimizer"
         return Measurement("error", problem=problem, hint="Give --run a command that trains.")
-    problem = f"the command finished after {steps} of the {orders.steps} optimizer steps needed"
+    problem = f"the command finished after {steps} optimizer steps, too few to measure a full batch"
     hint = "If its data is that short, limit the batch with --max."
     return Measurement("error", problem=problem, hint=hint)

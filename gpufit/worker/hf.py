@@ -24,9 +24,9 @@ from gpufit.workload import Workload
 os.environ.update(HF_HUB_OFFLINE="1", USE_HUB_KERNELS="0")
 try:
     import transformers
-except ModuleNotFoundError:
+except ImportError as error:
     raise EstimateError(
-        "tracing this model needs the Transformers library",
+        f"tracing this model needs the Transformers library ({error})",
         "Install it with: pip install transformers",
     ) from None
 

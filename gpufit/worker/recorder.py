@@ -40,6 +40,10 @@ class Recorder(TorchDispatchMode, Observer):
             for weight in (*module.parameters(recurse=False), *module.buffers(recurse=False)):
                 self._follow(weight, "weights")
 
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # nothing is compiled here, and skipping costs time at every operation
+
     def __torch_dispatch__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:

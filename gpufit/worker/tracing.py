@@ -8,7 +8,7 @@ import torch
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from gpufit.memory.trace import Request, Trace
-from gpufit.run import GenericTransformer, Run, UserModel
+from gpufit.run import GenericTransformer, Run, TransformersModel, UserModel
 from gpufit.worker import cuda
 from gpufit.worker.generic import generic_workload
 from gpufit.worker.loop import Training
@@ -33,7 +33,7 @@ def trace(request: Request) -> Trace:
         if request.stage == "eval":
             training.evaluate(run.micro_batch)
         else:
-            for _ in range(STEPS):
+            for _ in range(1 if _starts_afresh(run) else STEPS):
                 recorder.begin_step()
                 training.step()
     taken = replace(
@@ -42,8 +42,21 @@ def trace(request: Request) -> Trace:
         paged_bytes=training.paged_bytes,
         batch_norm=any(isinstance(module, _BatchNorm) for module in workload.model.modules()),
     )
+    if request.stage == "train" and _starts_afresh(run):
+        again = taken.without(taken.survivors()).events
+        return replace(taken, events=taken.events + again, last_step=len(taken.events))
     # What outlasts an evaluation, the weights above all, is there from the training before it.
     return taken.without(taken.survivors()) if request.stage == "eval" else taken
+
+
+def _starts_afresh(run: Run) -> bool:
+    """Whether a step hands on only what lasts for good. The second step is then the first again,
+    less the making of those things, and need not be run."""
+    leaves_nothing = run.loop.zero_grad == "after-step" and run.loop.outputs_until == "backward"
+    holds_inputs = run.quantization is not None and run.quantization.holds_inputs
+    renews_state = run.optimizer == "adafactor"
+    is_known = isinstance(run.model, TransformersModel)
+    return is_known and leaves_nothing and not (holds_inputs or renews_state)
 
 
 def build_workload(run: Run) -> Workload:

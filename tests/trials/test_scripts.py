@@ -22,7 +22,7 @@ LIMIT = 18
         ("raise ValueError('bad alloc in the bloom room')", "ValueError: bad alloc"),
         ("os.kill(os.getpid(), 9)", "was killed"),
         ("model(torch.zeros(1, 256))", "without stepping"),
-        ("step()", "after 1 of the 2"),
+        ("step()", "after 1 optimizer steps"),
         ("size = 3\ntrain()", "exactly the same memory"),
     ],
     ids=["crashes", "killed", "never-steps", "ends-early", "ignores-the-batch"],
@@ -151,14 +151,14 @@ while True:
         model(torch.zeros(size, 256, 256)).sum().backward()
     optimizer.step()
 """
-    config = write({"batch_size": 34, "accum_steps": 1, "num_workers": 0})
+    config = write({"batch_size": 34, "accum_steps": 1, "num_workers": 0, "val_batch_size": 64})
     run = ["--run", shlex.join(command(code)), "--device", "cpu", "--target-vram", 12, "--min", 3]
     options = ["--search", "--fastest", "--results", "trials.json", "--json"]
     result = cli("optimize", config, *run, *options)
     written = json.loads((folder / result["output"]).read_text())
     assert (result["verdict"], result["basis"], result["target"]) == ("fits", "measured", "the CPU")
     assert (written["batch_size"], written["accum_steps"]) == (17, 2)
-    assert written["num_workers"] > 0
+    assert (written["num_workers"] > 0, written["val_batch_size"]) == (True, 16)
     assert json.loads((folder / "trials.json").read_text())["trials"] == result["trials"]
 
 
@@ -185,3 +185,16 @@ def test_only_a_gpus_lack_of_memory_counts(output, alone, after_a_pass):
         alone,
         after_a_pass,
     )
+
+
+def test_a_short_second_batch_does_not_pass_for_a_full_one(search_script):
+    code = "full = size\nwhile True:\n    for size in (full, 1):\n        step()"
+    # This batch fits only as long as the optimizer has no state.
+    assert search_script(code, min=LIMIT + 1, max=LIMIT + 1).batch is None
+
+
+def test_a_launcher_does_not_bury_the_scripts_own_error(command, write):
+    launcher = [sys.executable, "-m", "accelerate.commands.launch", "--cpu"]
+    options = gpufit.SearchOptions(run=launcher + command("config['absent']")[1:])
+    with pytest.raises(gpufit.EstimateError, match="KeyError: 'absent'"):
+        gpufit.search(write({"batch_size": 4}), options, device="cpu")

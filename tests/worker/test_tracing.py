@@ -6,7 +6,15 @@ import pytest
 from gpufit.memory.allocator import replay
 from gpufit.memory.trace import Kernels, at_batch
 from gpufit.memory.tracer import UntraceableError
-from gpufit.run import GenericTransformer, Loop, Run, TransformersModel
+from gpufit.run import (
+    GenericTransformer,
+    Loop,
+    Lora,
+    Quantization,
+    Run,
+    TransformersModel,
+    UserModel,
+)
 from gpufit.units import MIB
 from tests.model_configs import MODELS, model
 
@@ -89,3 +97,35 @@ def test_autocast_runs_match_a_real_gpu(take, name, task, measured_mib):
     loop = Loop(outputs_until="step-end", clips=False, use_cache=True)
     run = Run(model(name), task, 8, seq_len=256, autocast="bf16", padded=False, loop=loop)
     assert replay(take(run, T4)).allocated / MIB == pytest.approx(measured_mib, rel=0.02)
+
+
+TRAINER_RUNS = [
+    replace(run, loop=Loop("after-step", "backward"), weights="fp32")
+    for run in [
+        *EVERY_TASK[1:6],
+        replace(LLAMA, accumulation=2, optimizer="adamw-fused", autocast="bf16", head="fused"),
+        replace(LLAMA, optimizer="adamw-8bit", lora=Lora(4), quantization=Quantization(4, "bf16")),
+    ]
+]
+
+
+def as_workload(number):
+    from gpufit.worker.tracing import build_workload
+
+    return build_workload(TRAINER_RUNS[number])
+
+
+@pytest.mark.parametrize("number", range(len(TRAINER_RUNS)))
+def test_a_second_step_that_is_derived_equals_one_that_is_run(take, number):
+    def stream(run):
+        """Each allocation as its size, and each free as the position of its allocation."""
+        trace, born = take(run), {}
+        return [
+            born.pop(~event) if event < 0 else (born.update({event: at}), trace.sizes[event])
+            for at, event in enumerate(trace.events)
+        ]
+
+    run = TRAINER_RUNS[number]
+    # A user's workload takes no shortcut.
+    same = UserModel("tests.worker.test_tracing:as_workload", str(number))
+    assert stream(run) == stream(replace(run, model=same, seq_len=None))

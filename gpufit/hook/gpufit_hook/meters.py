@@ -17,7 +17,7 @@ class CudaMeter:
         torch.cuda._lazy_call(partial(self._set_cap, cap))
         # A script that resets the counters for its own logs must not hide its peak.
         self._reset = torch.cuda.memory.reset_peak_memory_stats
-        for module in (torch.cuda, torch.cuda.memory):
+        for module in (torch.cuda, torch.cuda.memory, getattr(torch, "accelerator", torch.cuda)):
             setattr(module, "reset_peak_memory_stats", self._fold)  # noqa: B010
 
     @staticmethod

@@ -19,6 +19,9 @@ from .report import Report
 
 # How many times the steps one optimizer may take before another is taken to be unused.
 LEAD_OVER_IDLE = 10
+# A trial goes on for up to this many steps, until one holds this share of what the first did.
+EXTRA_STEPS = 3
+FULL_BATCH = 0.99
 
 
 class Watcher:
@@ -35,7 +38,9 @@ class Watcher:
         self._buckets: list[torch.Tensor] = []
         self._awaits_gradient = False
         self._times: list[float] = []
-        self._bytes = dict.fromkeys(("peak", "passes", "early", "forward", "fixed"), 0)
+        self._bytes = dict.fromkeys(
+            ("peak", "passes", "early", "forward", "first_forward", "fixed"), 0
+        )
         _after(torch.optim.Optimizer, "__init__", self._register)
         # Making the error, rather than raising it, is the moment that no `except` can hide.
         _after(torch.cuda.OutOfMemoryError, "__init__", lambda _: self.finish("oom"))
@@ -43,8 +48,7 @@ class Watcher:
 
         @wraps(backward)
         def note_forward(*args: Any, **kwargs: Any) -> None:
-            self._raise("forward", self._meter.allocated())
-            self._awaits_gradient = True
+            self._before_backward()
             backward(*args, **kwargs)
 
         torch.autograd.backward = note_forward
@@ -82,6 +86,19 @@ class Watcher:
         for figure in ("peak", *(figures if self._times else ())):
             self._raise(figure, peak)
 
+    def _before_backward(self) -> None:
+        if self._orders["ddp"] and not self._buckets:  # by now the model is on its device
+            trained = [p for optimizer in self._steps for p in _parameters(optimizer)]
+            self._buckets = [torch.empty_like(p) for p in trained if p.requires_grad]
+        self._awaits_gradient = True
+        self._raise("forward" if self._times else "first_forward", self._meter.allocated())
+
+    def _met_a_full_batch(self) -> bool:
+        """The first step lacks the optimizer's state, and the second may be an epoch's remainder."""
+        values = [v for o in self._steps for state in o.state.values() for v in state.values()]
+        state = sum(_size(value) for value in values if isinstance(value, torch.Tensor))
+        return self._bytes["forward"] - state >= FULL_BATCH * self._bytes["first_forward"]
+
     def _note_gradient(self, _: torch.Tensor) -> None:
         if self._awaits_gradient:
             self._awaits_gradient = False
@@ -92,8 +109,6 @@ class Watcher:
         for parameter in _parameters(optimizer):
             if parameter.requires_grad and not self._orders["timed"]:
                 parameter.register_post_accumulate_grad_hook(self._note_gradient)
-            if parameter.requires_grad and self._orders["ddp"]:
-                self._buckets.append(torch.empty_like(parameter))
 
     def _before_step(self, optimizer: Any, *_: Any) -> None:
         if not self._stepping:
@@ -113,12 +128,19 @@ class Watcher:
         if most > len(self._times):
             self._times.append(time.perf_counter())
             gradients = [p.grad for p in _parameters(optimizer) if p.grad is not None]
-            held = sum(gradient.numel() * gradient.element_size() for gradient in gradients)
+            held = sum(map(_size, gradients))
             self._bytes["fixed"] = max(self._meter.allocated() - held, 0)
             self._report.write(state="training", steps=most)
         wanted = self._orders["steps"]
-        if wanted and (fewest >= wanted or most >= LEAD_OVER_IDLE * wanted):
+        if not wanted:
+            return
+        is_typical = self._orders["timed"] or self._met_a_full_batch()
+        if fewest >= wanted + (0 if is_typical else EXTRA_STEPS) or most >= LEAD_OVER_IDLE * wanted:
             self.finish()
+
+
+def _size(tensor: torch.Tensor) -> int:
+    return tensor.numel() * tensor.element_size()
 
 
 def _parameters(optimizer: Any) -> list[torch.Tensor]:
