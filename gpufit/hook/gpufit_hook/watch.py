@@ -94,7 +94,7 @@ class Watcher:
         self._raise("forward" if self._times else "first_forward", self._meter.allocated())
 
     def _met_a_full_batch(self) -> bool:
-        """The first step lacks the optimizer's state, and the second may be an epoch's remainder."""
+        """The first step lacks the optimizer's state, and the second may be a short batch."""
         values = [v for o in self._steps for state in o.state.values() for v in state.values()]
         state = sum(_size(value) for value in values if isinstance(value, torch.Tensor))
         return self._bytes["forward"] - state >= FULL_BATCH * self._bytes["first_forward"]
