@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import IO
 
 from gpufit.errors import EstimateError, GpufitError
@@ -38,7 +39,7 @@ class Tracer:
         assert process.stdin
         assert process.stdout
         try:
-            pickle.dump(request, process.stdin)
+            pickle.dump((Path.cwd(), request), process.stdin)
             process.stdin.flush()
             reply: Trace | GpufitError = pickle.load(process.stdout)
         except (OSError, EOFError, pickle.UnpicklingError):

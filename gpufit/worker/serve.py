@@ -23,9 +23,10 @@ def serve() -> None:
     gc.disable()
     while True:
         try:
-            request = pickle.load(requests)
+            folder, request = pickle.load(requests)
         except EOFError:
             sys.exit()
+        os.chdir(folder)  # where the parent is now, and so where a user's workload is
         pickle.dump(_answer(request), replies)
         replies.flush()
         gc.freeze()

@@ -83,7 +83,7 @@ def _call(function: Callable[[Any], Any], source: UserModel) -> Workload:
 
 def _failure(what: str, error: BaseException) -> GpufitError:
     frames = traceback.extract_tb(error.__traceback__)[1:]
-    own = [frame for frame in frames if not re.search(r"-packages|^<", frame.filename)]
+    own = [frame for frame in frames if not re.search(r"-packages|importlib|^<", frame.filename)]
     place = f" at {Path(own[-1].filename).name}:{own[-1].lineno}" if own else ""
     message = f"{what} raised {type(error).__name__}{place}: {error}"
     return GpufitError(message, "Mend the code, or correct --workload.")
