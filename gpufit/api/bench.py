@@ -15,7 +15,7 @@ from gpufit.api.results import Trial
 from gpufit.api.writing import written
 from gpufit.configs.dialect import Dialect
 from gpufit.documents import KeyPath, dotted
-from gpufit.errors import TrialError
+from gpufit.errors import EstimateError, TrialError
 from gpufit.run import Run
 from gpufit.trials.command import OUTPUT_FOLDER, PLACEHOLDER, redirections, split_command
 from gpufit.trials.launch import Orders, launch
@@ -75,7 +75,7 @@ class Bench:
         # A third micro-batch needs what the second does, but a timed step must be whole.
         accumulation = run.accumulation if timed else min(run.accumulation, 2)
         loop = replace(run.loop, ddp=self.options.ddp)
-        run = replace(run, accumulation=accumulation, loop=loop, padded=run.padded is not False)
+        run = replace(run, accumulation=accumulation, loop=loop, padded=self._worse_padding(run))
 
         def prepare(folder: Path) -> list[str]:
             orders = run, "cuda" if self.gpu else "cpu", self._steps(timed), stage
@@ -90,6 +90,16 @@ class Bench:
 
         batch = (run.eval_batch or 0) if stage == "eval" else run.micro_batch
         return self._trial((run, timed), batch, prepare, timed)
+
+    def _worse_padding(self, run: Run) -> bool:
+        """On a GPU a padding mask changes the attention kernel, for better or worse."""
+        if run.padded is not None or not self.gpu:
+            return run.padded is not False
+        cases = {p: self.assessor.footprint_of(replace(run, padded=p)) for p in (True, False)}
+        try:
+            return max(cases, key=lambda padded: cases[padded].allocated_bytes)
+        except EstimateError:
+            return True
 
     def _steps(self, timed: bool) -> int:
         return max(self.options.steps, (WARM_UP_STEPS + TIMED_STEPS) * timed)

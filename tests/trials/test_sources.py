@@ -7,6 +7,7 @@ import sys
 from itertools import count
 
 import pytest
+import torch
 
 import gpufit
 from gpufit.documents import read_document
@@ -183,3 +184,12 @@ def test_a_trial_is_pinned_to_its_gpu_and_must_train_on_it(cli, command, write, 
         "without the GPU"
         in cli("search", write({"batch_size": 2}), *options, env=env, status=3).stderr
     )
+
+
+@pytest.mark.skipif(torch.backends.cuda.is_built(), reason="it needs a torch without CUDA")
+def test_a_torch_without_cuda_is_named(cli, write, tmp_path_factory):
+    env = {**build(tmp_path_factory.mktemp("nvml")), "FAKE_NVML": RTX_4050}
+    done = cli(
+        "search", write(LLAMA), "--start", 2, env={**env, "CUDA_VISIBLE_DEVICES": "0"}, status=3
+    )
+    assert "Install a CUDA build" in done.stderr
