@@ -57,9 +57,11 @@ def what_to_allow(planner: Planner, start: Plan) -> list[str]:
     """The mildest levers that would be enough: without a cut if any are, and else with one."""
     levers = planner.levers
 
+    def allowing(extra: list[str]) -> Planner:
+        return replace(planner, levers=replace(levers, allowed=levers.allowed | set(extra)))
+
     def suffices(extra: list[str], may_cut: bool) -> bool:
-        freer = replace(levers, allowed=levers.allowed | set(extra))
-        return replace(planner, levers=freer, may_cut=may_cut).could_fit(start)
+        return replace(allowing(extra), may_cut=may_cut).could_fit(start)
 
     choices = [
         [lever for lever in choice if lever not in levers.allowed | levers.kept]
@@ -69,7 +71,7 @@ def what_to_allow(planner: Planner, start: Plan) -> list[str]:
         return ["No --allow is enough, with the keys that this kind of file has."]
     needs_cut = not suffices(choices[-1], may_cut=False)
     mildest = next(extra for extra in choices if suffices(extra, needs_cut))
-    freer = replace(planner, levers=replace(levers, allowed=levers.allowed | set(mildest)))
+    freer = allowing(mildest)
     used = {step.lever for step in freer.leanest(freer.smallest(start))[0].steps}
     mildest = [lever for lever in mildest if lever in used] or mildest
     return [f"It would fit with --allow {','.join(mildest)}{', and shorter samples' * needs_cut}."]

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from gpufit.api.advice import advice_when_nothing_fits, what_to_allow
 from gpufit.api.assessor import Assessor
 from gpufit.configs.dialect import Dialect
+from gpufit.configs.step import BATCH_NORM_REASON
 from gpufit.errors import EstimateError
 from gpufit.memory.tracer import UntraceableError
 from gpufit.planning.plan import Levers, Plan, repaired
@@ -80,7 +81,7 @@ class Job:
             batch_norm = self.assessor.footprint(config).batch_norm
         except EstimateError:
             return None
-        return "batch normalisation sees fewer samples" if batch_norm else None
+        return BATCH_NORM_REASON if batch_norm else None
 
     def _fits(self, config: Dialect) -> bool:
         try:

@@ -56,17 +56,22 @@ def by_trials(job: Job, finder: Finder, config: Dialect) -> Outcome:
     if not bench.gpu and "precision" not in levers.allowed:  # 16 bits are slow on most CPUs
         levers = Levers(levers.kept | {"precision"}, levers.allowed)
 
-    def fits(candidate: Dialect) -> bool:
+    def is_hopeless(candidate: Dialect) -> bool:
         try:
-            predicted = finder.traced(job.assessor.describe(candidate)[0]).peak
+            return finder.traced(job.assessor.describe(candidate)[0]).peak > HOPELESS * bench.cap
         except EstimateError:
-            predicted = 0
-        within_limits = candidate.micro_batch <= options.sizes[-1]
-        if options.run and max(candidate.eval_batch_sizes(), default=0) > candidate.micro_batch:
-            # A command's evaluation is not measured. Up to the training batch it needs less.
-            within_limits = within_limits and not levers.permit("batch")
-        is_hopeless = predicted > HOPELESS * bench.cap and not options.run
-        return within_limits and not is_hopeless and bench.measure(candidate).ok
+            return False
+
+    def fits(candidate: Dialect) -> bool:
+        if candidate.micro_batch > options.sizes[-1]:
+            return False
+        if not options.run:
+            return not is_hopeless(candidate) and bench.measure(candidate).ok
+        # A command's evaluation is not measured. Up to the training batch it needs less.
+        eval_batch = max(candidate.eval_batch_sizes(), default=0)
+        if eval_batch > candidate.micro_batch and levers.permit("batch"):
+            return False
+        return bench.measure(candidate).ok
 
     def find_batch(sizes: Sequence[int], config_at: Callable[[int], Dialect]) -> int | None:
         allowed = _within(sizes, options)

@@ -39,3 +39,4 @@ LORA_WARNING = (
     "ten times as high. It needs the package peft."
 )
 BITSANDBYTES_WARNING = "8-bit optimizers and 4-bit weights need the package bitsandbytes."
+BATCH_NORM_REASON = "batch normalisation sees fewer samples"

@@ -8,9 +8,10 @@ from pathlib import Path
 
 from gpufit.configs.dialect import Capability, Changes
 from gpufit.configs.source import Source
-from gpufit.configs.step import BITSANDBYTES_WARNING, LORA_WARNING, Notes, Step
+from gpufit.configs.step import Notes, Step
 from gpufit.dialects.common import preferences
 from gpufit.dialects.common.pretrained import card_of
+from gpufit.dialects.common.steps import to_4bit_base, to_lora
 from gpufit.dialects.common.trainer import Trainer
 from gpufit.documents import KeyPath
 from gpufit.run import Dtype, Lora, Quantization, Run
@@ -204,7 +205,7 @@ class Axolotl(Trainer):
             return None
         usual = {"lora_r": 16, "lora_alpha": 32, "lora_dropout": 0.05, "lora_target_linear": True}
         changes = {"adapter": "lora", **{key: self.source.get(key, usual[key]) for key in usual}}
-        return self.step("lora", changes, "experiment", "trains adapters", [LORA_WARNING])
+        return to_lora(self, changes)
 
     def with_quantize(self) -> Step | None:
         if self.source.get("adapter") != "lora" or self.source.flag("load_in_4bit"):
@@ -212,7 +213,7 @@ class Axolotl(Trainer):
         changes: Changes = {"adapter": "qlora", "load_in_4bit": True}
         if self.source.flag("load_in_8bit"):
             changes["load_in_8bit"] = False
-        return self.step("quantize", changes, "experiment", "4-bit base", [BITSANDBYTES_WARNING])
+        return to_4bit_base(self, changes)
 
     def with_seq_len(self, length: int) -> Step | None:
         step = super().with_seq_len(length)

@@ -6,8 +6,9 @@ from functools import cached_property
 
 from gpufit.configs.dialect import AMPERE, Capability, Changes, Dialect, half_dtype
 from gpufit.configs.source import Source
-from gpufit.configs.step import BITSANDBYTES_WARNING, FP16_WARNING, Step
+from gpufit.configs.step import FP16_WARNING, Step
 from gpufit.dialects.common.optimizers import is_32bit_adam
+from gpufit.dialects.common.steps import batches_in_proportion, to_8bit_optimizer
 from gpufit.documents import KeyPath
 
 _OWN_KEYS = """network_module network_dim save_model_as caption_extension cache_latents
@@ -113,10 +114,7 @@ class Kohya(Dialect):
         return exact if self.accumulates else sizes
 
     def batch_changes(self, size: int) -> Changes:
-        scaled: Changes = {
-            key: max((self.source.count(key) or 1) * size // self.micro_batch, 1)
-            for key in self._batch_keys
-        }
+        scaled = batches_in_proportion(self, self._batch_keys, size)
         return scaled | super().batch_changes(size)
 
     def batch_warnings(self) -> list[str]:
@@ -139,7 +137,7 @@ class Kohya(Dialect):
         if not slot or taken or "optimizer" in self._flat or not is_32bit_adam(self.optimizer):
             return None
         changes = {slot: "AdamW8bit"}
-        return self.step("optimizer", changes, "experiment", "8-bit state", [BITSANDBYTES_WARNING])
+        return to_8bit_optimizer(self, changes)
 
     def repairs(self, capability: Capability) -> list[Step]:
         if capability >= AMPERE or "bf16" not in (self.precision or ""):

@@ -7,12 +7,13 @@ from dataclasses import replace
 
 from gpufit.configs.dialect import AMPERE, Capability, Changes, Dialect
 from gpufit.configs.source import Source
-from gpufit.configs.step import BITSANDBYTES_WARNING, FP16_WARNING, Notes, Step
+from gpufit.configs.step import FP16_WARNING, Notes, Step
 from gpufit.dialects.common.devices import devices_in, to_one_device
 from gpufit.dialects.common.native import hub_id, lora_targets, native_run
 from gpufit.dialects.common.optimizers import is_32bit_adam, traced_optimizer
 from gpufit.dialects.common.precision import LIGHTNING_PRECISIONS, dtypes
 from gpufit.dialects.common.pretrained import card_of
+from gpufit.dialects.common.steps import to_4bit_base, to_8bit_optimizer
 from gpufit.documents import REMOVE, KeyPath
 from gpufit.models.card import ModelCard
 from gpufit.run import Loop, Lora, Quantization, Run
@@ -194,7 +195,7 @@ class LitGpt(Dialect):
             return None
         slot: KeyPath | None = self.slot("optimizer")
         changes = {slot: "bitsandbytes.optim.AdamW8bit", "optimizer.init_args.fused": REMOVE}
-        return self.step("optimizer", changes, "experiment", "8-bit state", [BITSANDBYTES_WARNING])
+        return to_8bit_optimizer(self, changes)
 
     def with_quantize(self) -> Step | None:
         source = self.source
@@ -203,7 +204,7 @@ class LitGpt(Dialect):
             return None
         precision = str(source.get("precision", "bf16-mixed")).replace("mixed", "true")
         changes = {"quantize": "bnb.nf4-dq", "precision": precision}
-        return self.step("quantize", changes, "experiment", "4-bit base", [BITSANDBYTES_WARNING])
+        return to_4bit_base(self, changes)
 
     def repairs(self, capability: Capability) -> list[Step]:
         if capability >= AMPERE or "bf16" not in str(self.source.get("precision")):

@@ -6,9 +6,10 @@ from dataclasses import replace
 
 from gpufit.configs.dialect import AMPERE, Capability, Changes, Dialect
 from gpufit.configs.source import Source
-from gpufit.configs.step import BITSANDBYTES_WARNING, LORA_WARNING, Notes, Step
+from gpufit.configs.step import Notes, Step
 from gpufit.dialects.common import preferences
 from gpufit.dialects.common.pretrained import card_of, note_unmodelled, pretrained_run
+from gpufit.dialects.common.steps import to_4bit_base, to_lora
 from gpufit.dialects.common.trainer import Trainer
 from gpufit.run import Dtype, Lora, Quantization, Run
 
@@ -155,14 +156,14 @@ class LlamaFactory(Trainer):
         if self.uses_adapters or self.source.is_on("use_galore", "use_apollo", "use_badam"):
             return None
         changes = {"finetuning_type": "lora"}
-        return self.step("lora", changes, "experiment", "trains adapters", [LORA_WARNING])
+        return to_lora(self, changes)
 
     def with_quantize(self) -> Step | None:
         refused = self.source.is_on("resize_vocab", "pissa_init", "fp8")
         if refused or not self.uses_adapters or 0 < self.source.number("quantization_bit") <= 4:
             return None
         changes = {"quantization_bit": 4}
-        return self.step("quantize", changes, "experiment", "4-bit base", [BITSANDBYTES_WARNING])
+        return to_4bit_base(self, changes)
 
     def repairs(self, capability: Capability) -> list[Step]:
         # A frozen base in the checkpoint's bf16 needs no repair once fp16 autocast covers it.

@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 
 from gpufit.configs.dialect import Changes, Dialect, divisors
 from gpufit.configs.source import Source
-from gpufit.configs.step import Step
+from gpufit.configs.step import BATCH_NORM_REASON, Step
+from gpufit.dialects.common.steps import batches_in_proportion
 from gpufit.dialects.lightning import Lightning
 from gpufit.documents import KeyPath
 
@@ -65,7 +66,7 @@ class Nemo(Lightning):
         if self.source.get("model.encoder.conv_norm_type") == "batch_norm" or self.source.is_on(
             "model.encoder.jasper"
         ):
-            return "batch normalisation sees fewer samples"
+            return BATCH_NORM_REASON
         sizes = [self.source.count(key) or 1 for key in self._batch_keys()]
         uneven = any(size % self.micro_batch for size in sizes)
         return "the buckets' sizes are rounded down" if uneven else None
@@ -79,10 +80,7 @@ class Nemo(Lightning):
         return [size for size in super().batch_sizes() if size >= min(least, own)]
 
     def batch_changes(self, size: int) -> Changes:
-        buckets: Changes = {
-            key: max((self.source.count(key) or 1) * size // self.micro_batch, 1)
-            for key in self._batch_keys()
-        }
+        buckets = batches_in_proportion(self, self._batch_keys(), size)
         return buckets | super().batch_changes(size)
 
     @property

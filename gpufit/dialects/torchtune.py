@@ -7,11 +7,12 @@ from dataclasses import replace
 
 from gpufit.configs.dialect import AMPERE, Capability, Changes, Dialect
 from gpufit.configs.source import Source
-from gpufit.configs.step import BITSANDBYTES_WARNING, Notes, Step
+from gpufit.configs.step import Notes, Step
 from gpufit.dialects.common import preferences
 from gpufit.dialects.common.native import hub_id, lora_targets, native_run
 from gpufit.dialects.common.optimizers import is_32bit_adam, traced_optimizer
 from gpufit.dialects.common.pretrained import card_of, note_unmodelled
+from gpufit.dialects.common.steps import to_8bit_optimizer
 from gpufit.documents import REMOVE
 from gpufit.run import Loop, Lora, Quantization, Run
 
@@ -160,7 +161,7 @@ class Torchtune(Dialect):
             "optimizer.fused": REMOVE,  # the sibling keys are the constructor's arguments
             "optimizer.foreach": REMOVE,
         }
-        return self.step("optimizer", changes, "experiment", "8-bit state", [BITSANDBYTES_WARNING])
+        return to_8bit_optimizer(self, changes)
 
     def with_quantize(self) -> Step | None:
         if "lora" not in self._builder or self._is_quantized:

@@ -7,8 +7,9 @@ from dataclasses import replace
 
 from gpufit.configs.dialect import Capability, Changes
 from gpufit.configs.source import Source
-from gpufit.configs.step import BITSANDBYTES_WARNING, LORA_WARNING, Notes, Step
+from gpufit.configs.step import Notes, Step
 from gpufit.dialects.common import preferences
+from gpufit.dialects.common.steps import to_4bit_base, to_lora
 from gpufit.dialects.common.trainer import Trainer
 from gpufit.dialects.transformers import Transformers
 from gpufit.documents import KeyPath
@@ -234,7 +235,7 @@ class Trl(Transformers):
             return None
         targets = self.source.get("lora_target_modules", "all-linear")
         changes = {"use_peft": True, "lora_target_modules": targets}
-        return self.step("lora", changes, "experiment", "trains adapters", [LORA_WARNING])
+        return to_lora(self, changes)
 
     def with_quantize(self) -> Step | None:
         if not self.uses_adapters or self.source.flag("load_in_4bit"):
@@ -242,4 +243,4 @@ class Trl(Transformers):
         changes: Changes = {"load_in_4bit": True}
         if self.source.flag("load_in_8bit"):
             changes["load_in_8bit"] = False
-        return self.step("quantize", changes, "experiment", "4-bit base", [BITSANDBYTES_WARNING])
+        return to_4bit_base(self, changes)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gpufit.configs.dialect import AMPERE, Capability, Changes, Dialect
 from gpufit.configs.source import DeferredError, Source
-from gpufit.configs.step import FP16_WARNING, Step
+from gpufit.configs.step import BATCH_NORM_REASON, FP16_WARNING, Step
 from gpufit.documents import KeyPath
 
 # From its cfg/default.yaml.
@@ -70,7 +70,7 @@ class Ultralytics(Dialect):
 
     @property
     def batch_matters(self) -> str | None:
-        return "batch normalisation sees fewer samples"
+        return BATCH_NORM_REASON
 
     def batch_changes(self, size: int) -> Changes:
         changes: Changes = {self.slot("micro_batch"): size}

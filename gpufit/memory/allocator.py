@@ -9,7 +9,7 @@ from bisect import bisect_left, insort
 from dataclasses import dataclass
 
 from gpufit.memory.trace import Trace
-from gpufit.units import MIB
+from gpufit.units import MIB, round_up
 
 BLOCK_STEP = 512
 SEGMENT_STEP = 2 * MIB
@@ -49,7 +49,7 @@ class Allocator:
         self._next_address = 0
 
     def allocate(self, requested: int) -> Block:
-        size = _round_up(requested, BLOCK_STEP)
+        size = round_up(requested, BLOCK_STEP)
         small = size <= SMALL_REQUEST
         pool = self._pools[small]
         best = bisect_left(pool, (size,))
@@ -95,7 +95,7 @@ class Allocator:
         elif request < MEDIUM_REQUEST:
             size = MEDIUM_SEGMENT
         else:
-            size = _round_up(request, SEGMENT_STEP)
+            size = round_up(request, SEGMENT_STEP)
         if self.capacity is not None and self.reserved + size > self.capacity:
             self._release_unused_segments()
             if self.reserved + size > self.capacity:
@@ -163,7 +163,3 @@ def highest_failure(trace: Trace, roomy: Peaks, floor: int) -> int | None:
     while peaks and (capacity := peaks.reserved - 1) >= floor:
         peaks = replay(trace, capacity)
     return None if peaks else capacity
-
-
-def _round_up(size: int, step: int) -> int:
-    return -(-size // step) * step

@@ -10,15 +10,12 @@ from typing import Any
 
 import torch
 
+from gpufit.units import round_up
 from gpufit.worker.tensors import size_bytes
 
 aten = torch.ops.aten
 
 USES_CUBLAS = {aten.mm.default, aten.addmm.default, aten.bmm.default, aten.baddbmm.default}
-
-
-def _round_up(size: int, step: int) -> int:
-    return -(-size // step) * step
 
 
 def _contiguous_copies(*tensors: torch.Tensor) -> list[int]:
@@ -46,8 +43,8 @@ def _layer_norm_backward(gradient: torch.Tensor, hidden: torch.Tensor, *_: Any) 
 def _query_accumulator(query: torch.Tensor) -> list[int]:
     """Both fused kernels sum the query's gradient in fp32 tiles, beside one number a row."""
     batch, heads, length, width = query.shape
-    rows = batch * heads * _round_up(length, 128)
-    return [4 * rows, 4 * rows * _round_up(width, 32)]
+    rows = batch * heads * round_up(length, 128)
+    return [4 * rows, 4 * rows * round_up(width, 32)]
 
 
 def _flash_backward(

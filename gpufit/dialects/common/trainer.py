@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from gpufit.configs.dialect import AMPERE, Capability, Changes, Dialect, half_dtype
-from gpufit.configs.step import BITSANDBYTES_WARNING, FP16_WARNING, Affects, Notes, Step
+from gpufit.configs.step import FP16_WARNING, Affects, Notes, Step
 from gpufit.dialects.common.optimizers import is_32bit_adam, traced_optimizer
 from gpufit.dialects.common.pretrained import (
     card_of,
@@ -16,6 +16,7 @@ from gpufit.dialects.common.pretrained import (
     pretrained_run,
     traced_attention,
 )
+from gpufit.dialects.common.steps import to_8bit_optimizer
 from gpufit.documents import KeyPath
 from gpufit.models.card import ModelCard
 from gpufit.run import Dtype, Loop, Run, Task
@@ -178,7 +179,7 @@ class Trainer(Dialect):
         if not is_32bit_adam(self.optimizer) or self.source.has("deepspeed.optimizer"):
             return None
         changes = {self.slot("optimizer"): "adamw_bnb_8bit"}
-        return self.step("optimizer", changes, "experiment", "8-bit state", [BITSANDBYTES_WARNING])
+        return to_8bit_optimizer(self, changes)
 
     def with_liger(self, key: str) -> Step | None:
         if self.source.flag(key) or not self.liger_applies:
