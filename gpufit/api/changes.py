@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import re
 
 from gpufit.api.assessor import Assessor
@@ -11,7 +10,7 @@ from gpufit.api.writing import Written
 from gpufit.configs.dialect import Dialect
 from gpufit.configs.references import leaves
 from gpufit.configs.source import Source
-from gpufit.documents import REMOVE, Document, dotted
+from gpufit.documents import REMOVE, dotted
 from gpufit.errors import EstimateError
 from gpufit.planning.plan import Plan
 from gpufit.units import to_mib
@@ -83,21 +82,3 @@ def _required_mib(config: Dialect, assessor: Assessor | None) -> int | None:
         return to_mib(assessor.footprint(config).required_bytes) if assessor else None
     except EstimateError:
         return None
-
-
-def unified_diff(original: Source, new: Written) -> str:
-    pairs: list[tuple[Document, Document]] = [(original.document, new.source.document)]
-    if original.link and new.companion:
-        pairs.append((original.link.document, new.companion))
-    return "".join(
-        f"{line}\n"
-        for old, edited in pairs
-        for line in difflib.unified_diff(
-            old.text.splitlines(),
-            edited.text.splitlines(),
-            old.path.name,
-            f"{old.path.name} (optimized)",
-            n=0,  # the lines around a change may hold a token
-            lineterm="",
-        )
-    )

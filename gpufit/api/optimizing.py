@@ -10,7 +10,8 @@ from typing import Literal
 
 from gpufit import storage
 from gpufit.api.assessor import Assessor, Progress, tracing
-from gpufit.api.changes import list_changes, relinking, side_effects, unified_diff
+from gpufit.api.changes import list_changes, relinking, side_effects
+from gpufit.api.diffs import unified_diff
 from gpufit.api.finder import Finder
 from gpufit.api.job import Job, Outcome
 from gpufit.api.measuring import by_buckets, by_trials, finder_for, measured_estimate
