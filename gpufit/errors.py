@@ -18,12 +18,14 @@ class GpufitError(Exception):
         *,
         file: Path | None = None,
         line: int | None = None,
+        choices: Sequence[Sequence[str]] = (),
     ) -> None:
         super().__init__(message)
         self.message = message
         self.hint = hint
         self.file = file
         self.line = line
+        self.choices = [list(words) for words in choices]  # commands to run next
 
     def __str__(self) -> str:
         place = ":".join(str(part) for part in (self.file, self.line) if part is not None)

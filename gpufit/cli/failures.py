@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import os
+import shlex
+import subprocess
 import tempfile
 import traceback
 
@@ -17,7 +20,7 @@ INTERRUPTED = 130
 def report_failure(failure: BaseException, *, as_json: bool) -> int:
     error, status = _explain(failure)
     if as_json:
-        fields = ("message", "hint", "file", "line")
+        fields = ("message", "hint", "file", "line", *(["choices"] if error.choices else []))
         trials = {"trials": error.trials} if isinstance(error, TrialError) else {}
         print_json({"error": {name: getattr(error, name) for name in fields}, **trials})
     else:
@@ -28,6 +31,9 @@ def report_failure(failure: BaseException, *, as_json: bool) -> int:
             say("  | ", line.expandtabs().rstrip(), to_stderr=True)
         if error.hint:
             say(error.hint, to_stderr=True)
+        for words in error.choices:
+            command = subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+            say("  ", command, to_stderr=True)
     return status
 
 
