@@ -17,17 +17,22 @@ def run(
         Path | None,
         Argument(
             metavar="[FILE]",
-            help="An optimized copy. By default, the last one made from this folder.",
+            help="An optimized copy, or its original. By default, the last copy made from this "
+            "folder.",
             readable=False,
         ),
     ] = None,
     backup: options.Backup = True,
     force: Annotated[
-        bool, Option("--force", help="Apply even if a file changed since optimize.")
+        bool, Option("--force", help="Apply even if a file changed since optimize, or may have.")
     ] = False,
     as_json: options.Json = False,
 ) -> None:
-    """Put an optimized copy in place of its original."""
+    """Put an optimized copy in place of its original.
+
+    Of copies made together for several GPUs, it takes the one for this machine's GPU, or lists the
+    choices. In a fresh clone it finds the copies by their names, and needs --force.
+    """
     result = gpufit.apply(file, backup=backup, force=force)
     if as_json:
         print_json(result)

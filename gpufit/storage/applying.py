@@ -7,9 +7,20 @@ from pathlib import Path
 
 from gpufit.errors import GpufitError
 from gpufit.storage.atomic import Write, write_all
-from gpufit.storage.files import digest, here, locate, mode_of, new_backup_path, read, shown
+from gpufit.storage.choosing import LocalTarget, choose, no_gpu
+from gpufit.storage.files import (
+    command,
+    digest,
+    here,
+    locate,
+    mode_of,
+    new_backup_path,
+    read,
+    shown,
+)
 from gpufit.storage.ledger import open_ledger
-from gpufit.storage.record import ApplyEntry, CopyEntry, Record, load
+from gpufit.storage.naming import KnownTargets, NamedCopy
+from gpufit.storage.record import ApplyEntry, CopyEntry, Record, best_entry
 
 
 @dataclass(frozen=True)
@@ -23,13 +34,21 @@ class Applied:
     warnings: tuple[str, ...] = ()
 
 
-def apply(file: Path | None = None, *, backup: bool = True, force: bool = False) -> Applied:
+def apply(
+    file: Path | None = None,
+    *,
+    backup: bool = True,
+    force: bool = False,
+    local_target: LocalTarget = no_gpu,
+    known_targets: KnownTargets = tuple,
+) -> Applied:
     """Replace a config by its optimized copy.
 
     `file` is either of the two; by default, the last copy made from the current folder.
+    The two functions are only called where there is a choice to make.
     """
     cwd = here()
-    found = _last_made(cwd) if file is None else _involving(locate(file))
+    found = choose(file and locate(file), local_target, known_targets)
     config, copy = locate(found.config), found.copy
     with open_ledger(config.parent, [cwd]) as ledger:
         old, new = read(config), read(copy)
@@ -45,10 +64,18 @@ def apply(file: Path | None = None, *, backup: bool = True, force: bool = False)
                 f"Use {shown(copy)} as it is.",
                 file=shown(config),
             )
-        entry = _authority(ledger.main, config, copy, new)
+        entry = None if isinstance(found, NamedCopy) else _authority(ledger.main, config, copy, new)
         if old == new:
             return Applied(config, copy, backup=None, changed=False)
         if not force:
+            if entry is None:
+                raise GpufitError(
+                    f"nothing shows that this config has not changed since {copy.name} was made",
+                    "There is no record of that copy here. Run `gpufit optimize` again, "
+                    "or apply it anyway, with a backup:",
+                    file=shown(config),
+                    choices=[command("apply", copy, "--force")],
+                )
             _check_unchanged(entry, old, new, ledger.main)
 
         backup_path = new_backup_path(config) if backup else None
@@ -62,33 +89,6 @@ def apply(file: Path | None = None, *, backup: bool = True, force: bool = False)
     return Applied(config, copy, backup_path, changed=True, warnings=warnings)
 
 
-def _last_made(cwd: Path) -> CopyEntry:
-    record = load(cwd)
-    entries = [entry for entry in record.copies if entry.started_here] or record.copies
-    if not entries:
-        raise record.missing(
-            "no optimized copy was made from this folder",
-            "Run `gpufit optimize CONFIG` first, or give the path of a copy.",
-        )
-    return entries[-1]
-
-
-def _involving(file: Path) -> CopyEntry:
-    record = load(file.parent)
-    content = read(file)
-    if as_copy := [entry for entry in record.copies if entry.copy == file]:
-        return _best(as_copy, content)
-    if as_config := [entry for entry in record.copies if entry.config == file]:
-        return as_config[-1]
-    if content is None:
-        raise GpufitError("no such file", "Check the path.", file=shown(file))
-    raise record.missing(
-        "gpufit has no record of optimizing this file, or of writing it",
-        "Run `gpufit optimize CONFIG` first.",
-        file,
-    )
-
-
 def _authority(record: Record, config: Path, copy: Path, content: bytes) -> CopyEntry:
     """Other records only point the way. The one beside the config decides if it is written."""
     entries = [entry for entry in record.copies if (entry.config, entry.copy) == (config, copy)]
@@ -98,13 +98,7 @@ def _authority(record: Record, config: Path, copy: Path, content: bytes) -> Copy
             "Run `gpufit optimize` on it again.",
             config,
         )
-    return _best(entries, content)
-
-
-def _best(entries: list[CopyEntry], content: bytes | None) -> CopyEntry:
-    """The newest entry that accounts for the copy's content, or else the newest."""
-    sha256 = None if content is None else digest(content)
-    return ([entry for entry in entries if entry.copy_sha256 == sha256] or entries)[-1]
+    return best_entry(entries, content)
 
 
 def _check_unchanged(entry: CopyEntry, old: bytes, new: bytes, record: Record) -> None:

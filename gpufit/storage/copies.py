@@ -21,10 +21,14 @@ def save_copy(
     output_bytes: bytes,
     *,
     target: str,
+    group: str | None = None,
     force: bool = False,
     companions: Mapping[Path, bytes] = MappingProxyType({}),
 ) -> tuple[str, ...]:
-    """Write `output` and the `companions` that it points at. Returns warnings."""
+    """Write `output` and the `companions` that it points at. Returns warnings.
+
+    Among the copies that share a `group`, `apply` picks the one for the local GPU.
+    """
     cwd, original, output = here(), locate(original), locate(output)
     files = {locate(path): content for path, content in companions.items()}
     if output in files:
@@ -40,6 +44,7 @@ def save_copy(
         copy_sha256=digest(output_bytes),
         target=target,
         companions={path: digest(content) for path, content in files.items()},
+        group=group,
     )
     files[output] = output_bytes
     mode = mode_of(original)
@@ -100,11 +105,11 @@ def _protect_foreign(path: Path, content: bytes, records: list[Record]) -> None:
 
 
 def _remember(entry: CopyEntry, record: Record, *, started_here: bool) -> None:
-    # Of the copies that lie wholly in other folders, only the latest is ever looked up here.
-    kept = [
-        old
-        for old in record.copies
-        if old != entry
-        and (record.folder in (old.config.parent, old.copy.parent) or not started_here)
-    ]
+    def is_needed(old: CopyEntry) -> bool:
+        # Of the copies that lie wholly in other folders, only the last command's are looked up.
+        same_command = entry.group is not None and old.group == entry.group
+        nearby = record.folder in (old.config.parent, old.copy.parent)
+        return nearby or same_command or not started_here
+
+    kept = [old for old in record.copies if old != entry and is_needed(old)]
     record.copies = [*kept, replace(entry, started_here=started_here)]

@@ -39,6 +39,12 @@ def shown(path: Path) -> Path:
     return path.relative_to(here()) if here() in path.parents else path
 
 
+def command(name: str, path: Path, *flags: str) -> list[str]:
+    """The words of a gpufit command on `path`, for an error's choices."""
+    text = str(shown(path))
+    return ["gpufit", name, f".{os.sep}{text}" if text.startswith("-") else text, *flags]
+
+
 def read(path: Path) -> bytes | None:
     """The content, or None if there is no such file."""
     with explained("read", path):

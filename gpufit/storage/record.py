@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from gpufit.errors import GpufitError
-from gpufit.storage.files import read, shown
+from gpufit.storage.files import digest, read, shown
 
 VERSION = 1
 _T = TypeVar("_T")
@@ -30,6 +30,7 @@ class CopyEntry:
     target: str
     companions: dict[Path, str]
     started_here: bool = field(default=False, compare=False)
+    group: str | None = field(default=None, compare=False)  # shared by one command's copies
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,12 @@ class Record:
             "Each .backup file is a plain copy that you can put back by hand.",
             file=shown(self.path),
         )
+
+
+def best_entry(entries: list[CopyEntry], content: bytes | None) -> CopyEntry:
+    """The newest entry that accounts for the copy's content, or else the newest."""
+    sha256 = None if content is None else digest(content)
+    return ([entry for entry in entries if entry.copy_sha256 == sha256] or entries)[-1]
 
 
 def load(folder: Path) -> Record:
@@ -105,6 +112,7 @@ def dump(record: Record) -> bytes:
             "target": entry.target,
             "companions": {name(path): sha256 for path, sha256 in entry.companions.items()},
             "started_here": entry.started_here,
+            **({} if entry.group is None else {"group": entry.group}),
         }
         for entry in record.copies
     ]
@@ -134,6 +142,7 @@ def _parse_copy(item: Any, folder: Path) -> CopyEntry:
             for name, sha256 in _typed(item["companions"], dict).items()
         },
         started_here=_typed(item["started_here"], bool),
+        group=None if item.get("group") is None else _typed(item["group"], str),
     )
 
 

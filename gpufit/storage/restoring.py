@@ -10,6 +10,7 @@ from gpufit.errors import GpufitError
 from gpufit.storage.atomic import Write, write_all
 from gpufit.storage.files import digest, here, locate, mode_of, new_backup_path, read, shown
 from gpufit.storage.ledger import open_ledger
+from gpufit.storage.naming import readings
 from gpufit.storage.record import ApplyEntry, Record, load
 
 
@@ -86,9 +87,9 @@ def _config_meant(file: Path) -> Path:
     """The file itself, unless it is only known as the optimized copy of a config."""
     record = load(file.parent)
     originals = [entry.config for entry in record.copies if entry.copy == file]
-    if originals and not any(entry.config == file for entry in record.applies):
-        return locate(originals[-1])
-    return file
+    applied = {entry.config for entry in record.applies}
+    originals = originals or [named.config for named in readings(file) if named.config in applied]
+    return locate(originals[-1]) if originals and file not in applied else file
 
 
 def _pending(record: Record, config: Path) -> list[ApplyEntry]:
