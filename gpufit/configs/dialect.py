@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from bisect import bisect_right
 from collections.abc import Iterable, Mapping, Sequence
 from math import isqrt
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Any, ClassVar, TypeVar
 
 from gpufit.configs.hints import key_path
 from gpufit.configs.settings import Settings
-from gpufit.configs.source import Edits, Key, Source
+from gpufit.configs.source import LARGEST_COUNT, Edits, Key, Source
 from gpufit.configs.step import Affects, Notes, Step
 from gpufit.documents import REMOVE, KeyPath
 from gpufit.errors import EstimateError
@@ -22,6 +23,8 @@ Self = TypeVar("Self", bound="Dialect")
 
 # bf16, tf32 and FlashAttention 2 all arrived with this generation.
 AMPERE: Capability = (8, 0)
+# Enough to find every divisor of the largest count that a file may hold.
+_MOST_TRIED = isqrt(LARGEST_COUNT)
 
 
 class Dialect(Settings, ABC):
@@ -102,6 +105,11 @@ class Dialect(Settings, ABC):
 
     def batch_sizes(self) -> Sequence[int]:
         """The micro-batches that the file can have, ascending, up to its own."""
+        sizes = self.all_batch_sizes()
+        return sizes[: bisect_right(sizes, self.micro_batch)]
+
+    def all_batch_sizes(self) -> Sequence[int]:
+        """Those, and the larger ones that less accumulation makes up for."""
         size = self.micro_batch
         if not self.slot("micro_batch") and not (
             self.key("global_batch") and self.slot("accumulation")
@@ -109,7 +117,7 @@ class Dialect(Settings, ABC):
             return [size]
         if not self.accumulates:
             return range(1, size + 1)
-        return divisors(size * self.accumulation, up_to=size)
+        return sorted({size, *divisors(size * self.accumulation)})
 
     def batch_changes(self, size: int) -> Changes:
         changes: Changes = {self.slot("micro_batch"): size}
@@ -172,13 +180,20 @@ class Dialect(Settings, ABC):
         slot = self.slot("precision")
         if not slot or self.precision != "fp32":
             return None
-        return self.step("precision", {slot: True}, "numerics", "mixed precision")
+        return self.to_mixed_precision({slot: True})
 
     def with_checkpointing(self) -> Step | None:
         slot = self.slot("checkpointing")
         if not slot or self.checkpointing:
             return None
         return self.step("checkpointing", {slot: True}, "speed", "recomputes activations")
+
+    def without_checkpointing(self) -> Step | None:
+        step = self.step("checkpointing", self.checkpointing_off(), "speed", "no recomputing")
+        return step if self.checkpointing and not self.edited(step.edits).checkpointing else None
+
+    def checkpointing_off(self) -> Changes:
+        return {self.slot("checkpointing"): False}
 
     def with_chunked_loss(self) -> Step | None:
         return None
@@ -221,6 +236,9 @@ class Dialect(Settings, ABC):
         """The steps without which this GPU cannot run the config properly."""
         return []
 
+    def to_mixed_precision(self, changes: Mapping[Any, object], *warnings: str) -> Step:
+        return self.step("precision", changes, "numerics", "mixed precision", warnings)
+
     def step(
         self,
         lever: str,
@@ -240,9 +258,9 @@ class Dialect(Settings, ABC):
         return Step(lever, edits, affects, reason, tuple(warnings))
 
 
-def divisors(total: int, up_to: int) -> list[int]:
-    small = [size for size in range(1, min(isqrt(total), up_to) + 1) if total % size == 0]
-    return sorted({size for low in small for size in (low, total // low) if size <= up_to})
+def divisors(total: int) -> list[int]:
+    small = [size for size in range(1, min(isqrt(total), _MOST_TRIED) + 1) if total % size == 0]
+    return sorted({size for low in small for size in (low, total // low)})
 
 
 def half_dtype(capability: Capability) -> Dtype:

@@ -30,13 +30,4 @@ class Step:
     opt_in: bool = False  # it needs --allow, although its lever is on by default
 
 
-FP16_WARNING = (
-    "This GPU has no bf16, so fp16 is used. Models trained in bf16 can overflow it: "
-    "watch for a loss of NaN."
-)
-LORA_WARNING = (
-    "LoRA trains small adapters in place of the model, and usually wants a learning rate about "
-    "ten times as high. It needs the package peft."
-)
-BITSANDBYTES_WARNING = "8-bit optimizers and 4-bit weights need the package bitsandbytes."
 BATCH_NORM_REASON = "batch normalisation sees fewer samples"

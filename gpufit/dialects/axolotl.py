@@ -161,10 +161,10 @@ class Axolotl(Trainer):
     def batch_matters(self) -> str | None:
         return preferences.KTO_REASON if self._method == "kto" else None
 
-    def batch_sizes(self) -> Sequence[int]:
+    def all_batch_sizes(self) -> Sequence[int]:
         generated = self.source.count("trl.generation_batch_size") or 0
         least = min(2 if self._method == "kto" else 1, self.micro_batch)
-        sizes = super().batch_sizes()
+        sizes = super().all_batch_sizes()
         return [s for s in sizes if s == self.micro_batch or (s >= least and generated % s == 0)]
 
     def eval_batch_sizes(self) -> Sequence[int]:

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from gpufit.configs.dialect import AMPERE, Capability, Changes, Dialect, divisors
 from gpufit.configs.source import DeferredError, Source
-from gpufit.configs.step import FP16_WARNING, Step
+from gpufit.configs.step import Step
+from gpufit.dialects.common.steps import off_bf16
 from gpufit.documents import KeyPath
 
 _OWN_KEYS = """train_micro_batch_size_per_gpu zero_optimization steps_per_print
@@ -86,9 +87,10 @@ class DeepSpeed(Dialect):
     def from_scratch(self) -> bool:
         return not self.source.is_on("finetune")
 
-    def batch_sizes(self) -> Sequence[int]:
+    def all_batch_sizes(self) -> Sequence[int]:
         # A divisor of the present size keeps the equation whole on any number of GPUs.
-        return divisors(self.micro_batch, up_to=self.micro_batch)
+        own = self.micro_batch
+        return [*divisors(own), *(size for size in super().all_batch_sizes() if size > own)]
 
     def one_gpu_changes(self, world_size: int) -> Changes:
         if self.key("global_batch") and self.key("accumulation"):
@@ -103,4 +105,4 @@ class DeepSpeed(Dialect):
         if capability >= AMPERE or self.precision != "amp-bf16":
             return []
         changes = {self.key("precision"): False, "fp16.enabled": True}
-        return [self.step("precision", changes, "numerics", "this GPU has no bf16", [FP16_WARNING])]
+        return [off_bf16(self, changes)]

@@ -9,14 +9,16 @@ from functools import cached_property
 from gpufit.configs.dialect import AMPERE, Capability, Changes, Dialect, half_dtype
 from gpufit.configs.references import leaves
 from gpufit.configs.source import Source
-from gpufit.configs.step import FP16_WARNING, Notes, Step
+from gpufit.configs.step import Notes, Step
 from gpufit.dialects.common import search
 from gpufit.dialects.common.optimizers import traced_optimizer
 from gpufit.dialects.common.precision import dtypes
 from gpufit.dialects.common.pretrained import card_of, pretrained_run, traced_attention
 from gpufit.dialects.common.stand_in import generic_run
+from gpufit.dialects.common.steps import FP16_WARNING, off_bf16
 from gpufit.documents import KeyPath, dotted
 from gpufit.run import Run
+from gpufit.text import quoted
 
 _CONTRASTIVE = re.compile(
     r"simclr|simcse|contrastive|infonce|ntxent|moco|queue_size|negatives", re.I
@@ -62,7 +64,8 @@ class Generic(Dialect):
     def _choice(self, setting: str) -> tuple[str, str]:
         names = [dotted(key) for key in self.candidates[setting]]
         listed = ", ".join(names[:8]) + (", ..." if len(names) > 8 else "")
-        return f"{setting} could be any of {listed}", f"Choose with --key {setting}={names[0]}."
+        hint = f"Choose with --key {quoted(f'{setting}={names[0]}')}."
+        return f"{setting} could be any of {listed}", hint
 
     def model_names(self) -> list[str]:
         """A name in such a file does not show that Transformers builds the model."""
@@ -83,9 +86,9 @@ class Generic(Dialect):
         return super().cautions() + unsettled + gpus[:1]
 
     def _is_half(self, key: KeyPath) -> bool:
-        return self.source.get(key) is True or bool(
-            re.search("16|true", str(self.source.get(key)), re.I)
-        )
+        if self.source.is_flag(key):
+            return self.source.flag(key)
+        return "16" in str(self.source.get(key))
 
     @property
     def precision(self) -> str | None:
@@ -142,7 +145,7 @@ class Generic(Dialect):
             return []
         return [
             f"{batch} is taken as the size of one forward pass. If your script divides it by "
-            f"{self.shown('accumulation')}, pass --key global_batch={batch}."
+            f"{self.shown('accumulation')}, pass --key {quoted(f'global_batch={batch}')}."
         ]
 
     def with_precision(self, capability: Capability) -> Step | None:
@@ -152,7 +155,7 @@ class Generic(Dialect):
         for key in [named] if named else self.candidates["precision"]:
             value = self._mixed_precision_for(key, capability)
             if value is not None:
-                return self.step("precision", {key: value}, "numerics", "mixed precision")
+                return self.to_mixed_precision({key: value})
         return None
 
     def _mixed_precision_for(self, key: KeyPath, capability: Capability) -> object:
@@ -176,8 +179,7 @@ class Generic(Dialect):
             twin := (*key[:-1], str(key[-1]).replace("bf", "fp").replace("BF", "FP"))
         ):
             changes[twin] = True
-        warnings = [] if changes == {key: False} else [FP16_WARNING]
-        return [self.step("precision", changes, "numerics", "this GPU has no bf16", warnings)]
+        return [off_bf16(self, changes, None if changes == {key: False} else FP16_WARNING)]
 
     def left_to_code(self) -> list[str]:
         savings = {

@@ -6,9 +6,13 @@ from functools import cached_property
 
 from gpufit.configs.dialect import AMPERE, Capability, Changes, Dialect, half_dtype
 from gpufit.configs.source import Source
-from gpufit.configs.step import FP16_WARNING, Step
+from gpufit.configs.step import Step
 from gpufit.dialects.common.optimizers import is_32bit_adam
-from gpufit.dialects.common.steps import batches_in_proportion, to_8bit_optimizer
+from gpufit.dialects.common.steps import (
+    batches_in_proportion,
+    off_bf16,
+    to_8bit_optimizer,
+)
 from gpufit.documents import KeyPath
 
 _OWN_KEYS = """network_module network_dim save_model_as caption_extension cache_latents
@@ -106,10 +110,10 @@ class Kohya(Dialect):
     def accumulates(self) -> bool:
         return super().accumulates and not self._is_on("fused_backward_pass")
 
-    def batch_sizes(self) -> list[int]:
+    def all_batch_sizes(self) -> list[int]:
         """Every dataset shares one accumulation, so each batch must shrink by the same factor."""
         batches = [self.source.count(key) or 1 for key in self._batch_keys]
-        sizes = list(super().batch_sizes())
+        sizes = list(super().all_batch_sizes())
         exact = [s for s in sizes if all(b * s % self.micro_batch == 0 for b in batches)]
         return exact if self.accumulates else sizes
 
@@ -129,7 +133,7 @@ class Kohya(Dialect):
         if self.precision != "fp32":
             return None
         changes = {self.slot("precision"): half_dtype(capability)}
-        return self.step("precision", changes, "numerics", "mixed precision")
+        return self.to_mixed_precision(changes)
 
     def with_optimizer(self) -> Step | None:
         slot = self.slot("optimizer")
@@ -145,4 +149,4 @@ class Kohya(Dialect):
         changes: Changes = {self.key("precision"): "fp16"}
         if self._is_on("full_bf16"):
             changes[self._flat["full_bf16"]] = False
-        return [self.step("precision", changes, "numerics", "this GPU has no bf16", [FP16_WARNING])]
+        return [off_bf16(self, changes)]

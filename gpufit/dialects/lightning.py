@@ -7,9 +7,10 @@ from functools import cached_property
 
 from gpufit.configs.dialect import AMPERE, Capability, Changes
 from gpufit.configs.source import Source
-from gpufit.configs.step import FP16_WARNING, Step
+from gpufit.configs.step import Step
 from gpufit.dialects.common.devices import devices_in, to_one_device
 from gpufit.dialects.common.precision import LIGHTNING_PRECISIONS
+from gpufit.dialects.common.steps import off_bf16
 from gpufit.dialects.generic import Generic
 from gpufit.documents import KeyPath
 from gpufit.run import Loop
@@ -100,7 +101,7 @@ class Lightning(Generic):
     def _scaled(self, names: list[str], factor: float) -> Changes:
         counts = {(*self.trainer, name): self.source.get((*self.trainer, name)) for name in names}
         return {
-            key: round(n * factor)
+            key: max(round(n * factor), 1)
             for key, n in counts.items()
             if type(n) is int and n > 0 and not self._derives
         }
@@ -134,10 +135,10 @@ class Lightning(Generic):
         if not slot or self.precision != "fp32":
             return None
         changes = {slot: self._spelled("bf16" if capability >= AMPERE else "16")}
-        return self.step("precision", changes, "numerics", "mixed precision")
+        return self.to_mixed_precision(changes)
 
     def repairs(self, capability: Capability) -> list[Step]:
         if capability >= AMPERE or "bf16" not in (self.precision or ""):
             return []
         changes = {self.slot("precision"): self._spelled("16")}
-        return [self.step("precision", changes, "numerics", "this GPU has no bf16", [FP16_WARNING])]
+        return [off_bf16(self, changes)]

@@ -7,13 +7,13 @@ from dataclasses import replace
 
 from gpufit.configs.dialect import AMPERE, Capability, Changes, Dialect
 from gpufit.configs.source import Source
-from gpufit.configs.step import FP16_WARNING, Notes, Step
+from gpufit.configs.step import Notes, Step
 from gpufit.dialects.common.devices import devices_in, to_one_device
 from gpufit.dialects.common.native import hub_id, lora_targets, native_run
 from gpufit.dialects.common.optimizers import is_32bit_adam, traced_optimizer
 from gpufit.dialects.common.precision import LIGHTNING_PRECISIONS, dtypes
 from gpufit.dialects.common.pretrained import card_of
-from gpufit.dialects.common.steps import to_4bit_base, to_8bit_optimizer
+from gpufit.dialects.common.steps import FP16_WARNING, off_bf16, to_4bit_base, to_8bit_optimizer
 from gpufit.documents import REMOVE, KeyPath
 from gpufit.models.card import ModelCard
 from gpufit.run import Loop, Lora, Quantization, Run
@@ -179,7 +179,7 @@ class LitGpt(Dialect):
         changes: Changes = {self.slot("micro_batch"): size}
         for key in ["eval.max_iters"] + ["train.log_interval"] * (not self._pretrains):
             if count := int(self.source.number(key)):
-                changes[key] = round(count * self.micro_batch / size)
+                changes[key] = max(round(count * self.micro_batch / size), 1)
         return changes
 
     def one_gpu_changes(self, world_size: int) -> Changes:
@@ -188,7 +188,7 @@ class LitGpt(Dialect):
     def with_precision(self, capability: Capability) -> Step | None:
         if self.precision != "fp32" or capability < AMPERE or self.source.is_on("quantize"):
             return None
-        return self.step("precision", {"precision": "bf16-mixed"}, "numerics", "mixed precision")
+        return self.to_mixed_precision({"precision": "bf16-mixed"})
 
     def with_optimizer(self) -> Step | None:
         if self.source.is_on("quantize") or not is_32bit_adam(self.optimizer):
@@ -211,5 +211,4 @@ class LitGpt(Dialect):
             return []
         half = "16-true" if self.source.is_on("quantize") else "16-mixed"
         changes = {"precision": "32-true" if self._pretrains else half}
-        warnings = [] if self._pretrains else [FP16_WARNING]
-        return [self.step("precision", changes, "numerics", "this GPU has no bf16", warnings)]
+        return [off_bf16(self, changes, None if self._pretrains else FP16_WARNING)]

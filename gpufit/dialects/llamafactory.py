@@ -9,7 +9,7 @@ from gpufit.configs.source import Source
 from gpufit.configs.step import Notes, Step
 from gpufit.dialects.common import preferences
 from gpufit.dialects.common.pretrained import card_of, note_unmodelled, pretrained_run
-from gpufit.dialects.common.steps import to_4bit_base, to_lora
+from gpufit.dialects.common.steps import off_bf16, to_4bit_base, to_lora
 from gpufit.dialects.common.trainer import Trainer
 from gpufit.run import Dtype, Lora, Quantization, Run
 
@@ -143,6 +143,12 @@ class LlamaFactory(Trainer):
         changes = {self.key("checkpointing"): False}
         return self.step("checkpointing", changes, "speed", "recomputes activations")
 
+    def checkpointing_off(self) -> Changes:
+        changes: Changes = {"disable_gradient_checkpointing": True}
+        if self.source.is_on("gradient_checkpointing"):
+            changes["gradient_checkpointing"] = False
+        return changes
+
     def with_chunked_loss(self) -> Step | None:
         return self.with_liger("enable_liger_kernel") if self._method in ("pt", "sft") else None
 
@@ -236,4 +242,4 @@ class LlamaFactoryV1(Dialect):
     def repairs(self, capability: Capability) -> list[Step]:
         if capability >= AMPERE or self.precision == "fp32":
             return []
-        return [self.step("precision", {"bf16": False}, "numerics", "this GPU has no bf16")]
+        return [off_bf16(self, {"bf16": False}, None)]

@@ -71,13 +71,14 @@ class Nemo(Lightning):
         uneven = any(size % self.micro_batch for size in sizes)
         return "the buckets' sizes are rounded down" if uneven else None
 
-    def batch_sizes(self) -> Sequence[int]:
+    def all_batch_sizes(self) -> Sequence[int]:
         own = self.micro_batch
         if len(self._batch_keys()) > 1:
-            return divisors(own, up_to=own)
+            steps = divisors(self.accumulation) if self.accumulates else [1]
+            return divisors(own) + [own * factor for factor in steps[1:]]
         # A batch must still hold the longest clip.
         least = self.source.number((*_DATA, "max_duration"), 40) if self._in_seconds else 1
-        return [size for size in super().batch_sizes() if size >= min(least, own)]
+        return [size for size in super().all_batch_sizes() if size >= min(least, own)]
 
     def batch_changes(self, size: int) -> Changes:
         buckets = batches_in_proportion(self, self._batch_keys(), size)

@@ -12,7 +12,7 @@ from gpufit.dialects.common import preferences
 from gpufit.dialects.common.native import hub_id, lora_targets, native_run
 from gpufit.dialects.common.optimizers import is_32bit_adam, traced_optimizer
 from gpufit.dialects.common.pretrained import card_of, note_unmodelled
-from gpufit.dialects.common.steps import to_8bit_optimizer
+from gpufit.dialects.common.steps import off_bf16, to_8bit_optimizer
 from gpufit.documents import REMOVE
 from gpufit.run import Loop, Lora, Quantization, Run
 
@@ -173,4 +173,4 @@ class Torchtune(Dialect):
     def repairs(self, capability: Capability) -> list[Step]:
         if capability >= AMPERE or self.precision != "pure-bf16":
             return []
-        return [self.step("precision", {"dtype": "fp32"}, "numerics", "this GPU has no bf16")]
+        return [off_bf16(self, {"dtype": "fp32"}, None)]

@@ -170,7 +170,7 @@ class Trl(Transformers):
     def _uses_kl(self) -> bool:
         return self.method == "kto" and self.source.get("loss_type") != "apo_zero_unpaired"
 
-    def batch_sizes(self) -> Sequence[int]:
+    def all_batch_sizes(self) -> Sequence[int]:
         source, own = self.source, self.micro_batch
         generated = source.count("generation_batch_size") or own * (
             source.count("steps_per_generation") or self.accumulation
@@ -178,7 +178,7 @@ class Trl(Transformers):
         step = self._group if older_than("trl", 0, 17) else 1
         return [
             size
-            for size in super().batch_sizes()
+            for size in super().all_batch_sizes()
             if size == own or (generated % size == size % step == 0 and size > self._uses_kl)
         ]
 

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from gpufit.configs.dialect import AMPERE, Capability, Changes, Dialect
 from gpufit.configs.source import DeferredError, Source
-from gpufit.configs.step import BATCH_NORM_REASON, FP16_WARNING, Step
+from gpufit.configs.step import BATCH_NORM_REASON, Step
+from gpufit.dialects.common.steps import off_bf16
 from gpufit.documents import KeyPath
 
 # From its cfg/default.yaml.
@@ -96,5 +97,4 @@ class Ultralytics(Dialect):
     def repairs(self, capability: Capability) -> list[Step]:
         if capability >= AMPERE or self.precision != "amp-bf16":
             return []
-        reason = "this GPU has no bf16"
-        return [self.step("precision", {"amp": "fp16"}, "numerics", reason, [FP16_WARNING])]
+        return [off_bf16(self, {"amp": "fp16"})]

@@ -36,6 +36,26 @@ class Planner:
         # Short of a cut, the opt-in levers were not enough. With one, all are worth having.
         return self._cut(options[-1])
 
+    def grown(self, plan: Plan) -> Plan:
+        """A plan that fits, made faster: no checkpointing if possible, then the largest batch."""
+        if self.levers.permit("checkpointing"):
+            quicker = plan.then(plan.config.without_checkpointing())
+            plan = quicker if self.fits(quicker.config) else plan
+        size = self._largest_of(self._larger_batches(plan), lambda n: self._with_batch(plan, n))
+        return self._with_batch(plan, size) if size else plan
+
+    def _larger_batches(self, plan: Plan) -> list[int]:
+        """Those that leave the experiment as it is."""
+        config, own = plan.config, plan.config.micro_batch
+        is_exact = own * config.accumulation * config.world_size == config.global_batch
+        if not (self.levers.permit("batch") and is_exact):
+            return []
+        sizes = config.all_batch_sizes()
+        steps = {
+            n: config.with_batch(n, self.batch_matters) for n in sizes[bisect_right(sizes, own) :]
+        }
+        return [size for size, step in steps.items() if step and step.affects == "speed"]
+
     def could_fit(self, start: Plan) -> bool:
         """Whether there is a plan at all, without looking for the best."""
         return self._lean_fits(self.smallest(start))
@@ -100,16 +120,17 @@ class Planner:
         return plan.then(plan.config.with_batch(size, self.batch_matters))
 
     def _largest_batch(self, plan: Plan, above: int) -> Plan | None:
-        def config_at(size: int) -> Dialect:
-            return self._with_least_eval(self._with_batch(plan, size)).config
-
         sizes = self._batch_sizes(plan)
-        sizes = sizes[bisect_right(sizes, above) :]
-        if self.find_batch and sizes:
-            size = self.find_batch(sizes, config_at)
-        else:
-            size = _largest(sizes, lambda size: self.fits(config_at(size)))
+        size = self._largest_of(
+            sizes[bisect_right(sizes, above) :],
+            lambda size: self._with_least_eval(self._with_batch(plan, size)),
+        )
         return self._with_batch(plan, size) if size else None
+
+    def _largest_of(self, sizes: Sequence[int], plan_at: Callable[[int], Plan]) -> int | None:
+        if self.find_batch and sizes:
+            return self.find_batch(sizes, lambda size: plan_at(size).config)
+        return _largest(sizes, lambda size: self.fits(plan_at(size).config))
 
     def _eval_sizes(self, plan: Plan) -> Sequence[int]:
         return plan.config.eval_batch_sizes() if self.levers.permit("batch") else []

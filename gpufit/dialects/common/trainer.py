@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from gpufit.configs.dialect import AMPERE, Capability, Changes, Dialect, half_dtype
-from gpufit.configs.step import FP16_WARNING, Affects, Notes, Step
+from gpufit.configs.step import Affects, Notes, Step
 from gpufit.dialects.common.optimizers import is_32bit_adam, traced_optimizer
 from gpufit.dialects.common.pretrained import (
     card_of,
@@ -16,7 +16,7 @@ from gpufit.dialects.common.pretrained import (
     pretrained_run,
     traced_attention,
 )
-from gpufit.dialects.common.steps import to_8bit_optimizer
+from gpufit.dialects.common.steps import FP16_WARNING, off_bf16, to_8bit_optimizer
 from gpufit.documents import KeyPath
 from gpufit.models.card import ModelCard
 from gpufit.run import Dtype, Loop, Run, Task
@@ -165,7 +165,7 @@ class Trainer(Dialect):
         if self.precision != "fp32" or (dtype == "fp16" and card and card.overflows_fp16):
             return None
         changes, warnings = self.precision_changes(dtype), [FP16_WARNING] * (dtype == "fp16")
-        return self.step("precision", changes, "numerics", "mixed precision", warnings)
+        return self.to_mixed_precision(changes, *warnings)
 
     def with_checkpointing(self) -> Step | None:
         step = super().with_checkpointing()
@@ -193,10 +193,7 @@ class Trainer(Dialect):
             return []
         steps = []
         if "bf16" in (self.autocast, self.weights):
-            changes, warning = self.without_bf16()
-            steps.append(
-                self.step("precision", changes, "numerics", "this GPU has no bf16", [warning])
-            )
+            steps.append(off_bf16(self, *self.without_bf16()))
         if self.source.flag("tf32"):
             steps.append(
                 self.step("precision", {"tf32": False}, "numerics", "this GPU has no tf32")
