@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from gpufit.api.applying import apply, restore
     from gpufit.api.estimating import estimate
     from gpufit.api.inspecting import inspect
-    from gpufit.api.listing import gpus, known_gpus
+    from gpufit.api.listing import gpus, known_gpus, save_profile
     from gpufit.api.optimizing import optimize
     from gpufit.api.results import (
         Change,
@@ -47,7 +47,7 @@ _HOMES = {
     "api.applying": "apply restore",
     "api.estimating": "estimate",
     "api.inspecting": "inspect",
-    "api.listing": "gpus known_gpus",
+    "api.listing": "gpus known_gpus save_profile",
     "api.optimizing": "optimize",
     "api.results": "Change Estimate Inspection Memory Optimization SearchResult Setting "
     "Timing Trial",
@@ -86,5 +86,6 @@ __all__ = [
     "known_gpus",
     "optimize",
     "restore",
+    "save_profile",
     "search",
 ]

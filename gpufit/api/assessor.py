@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 
-from gpufit.api.results import Estimate, Memory
+from gpufit.api.results import Basis, Estimate, Memory, Verdict
 from gpufit.configs.dialect import Dialect
 from gpufit.configs.step import Notes
 from gpufit.devices import Target
@@ -18,6 +18,7 @@ from gpufit.memory.estimator import Estimator
 from gpufit.memory.footprint import Footprint
 from gpufit.memory.trace import Kernels, Request, Trace
 from gpufit.memory.tracer import Tracer
+from gpufit.redaction import redacted, secrets_in
 from gpufit.run import Run
 from gpufit.units import MIB, to_mib
 from gpufit.versions import older_than
@@ -94,31 +95,39 @@ class Assessor:
         fits = footprint.fits(self.target.budget_bytes)
         # A config that the GPU cannot start at all must not be called a fit.
         unsure = notes.doubts or (fits and repairs)
-        return Estimate(
-            config.source.document.path,
-            self.target.label,
+        return self._result(
+            config,
             "unverified" if unsure else "fits" if fits else "too_big",
             "stand-in" if run.stand_in else "traced",
-            self.target.budget_bytes // MIB,
             memory,
-            [*self.target.assumptions, *notes.assumptions],
-            [*notes.doubts, *repairs, *notes.warnings, *self._cautions(config)],
+            notes.assumptions,
+            [*notes.doubts, *repairs, *notes.warnings],
         )
 
     def unverified(self, config: Dialect, reason: str) -> Estimate:
+        warnings = [reason.strip(), *self._repairs(config)]
+        return self._result(config, "unverified", "rules", None, [], warnings)
+
+    def _result(
+        self,
+        config: Dialect,
+        verdict: Verdict,
+        basis: Basis,
+        memory: Memory | None,
+        assumptions: list[str],
+        warnings: list[str],
+    ) -> Estimate:
+        target, secrets = self.target, list(secrets_in(config.source.data))
         return Estimate(
             config.source.document.path,
-            self.target.label,
-            "unverified",
-            "rules",
-            self.target.budget_bytes // MIB,
-            None,
-            list(self.target.assumptions),
-            [reason.strip(), *self._repairs(config), *self._cautions(config)],
+            target.label,
+            verdict,
+            basis,
+            target.budget_bytes // MIB,
+            memory,
+            [redacted(text, secrets) for text in (*target.assumptions, *assumptions)],
+            [redacted(text, secrets) for text in (*warnings, *config.cautions(), *target.warnings)],
         )
-
-    def _cautions(self, config: Dialect) -> list[str]:
-        return [*config.cautions(), *self.target.warnings]
 
     def _repairs(self, config: Dialect) -> list[str]:
         steps = config.repairs(self.target.capability)

@@ -16,6 +16,7 @@ from gpufit.api.writing import written
 from gpufit.configs.dialect import Dialect
 from gpufit.documents import KeyPath, dotted
 from gpufit.errors import EstimateError, TrialError
+from gpufit.redaction import redacted
 from gpufit.run import Run
 from gpufit.trials.command import OUTPUT_FOLDER, PLACEHOLDER, redirections, split_command
 from gpufit.trials.launch import Orders, launch
@@ -39,6 +40,7 @@ class Bench:
     gpu: str | None  # its UUID; None for the CPU
     stand_in: bool
     on_trial: Callable[[Trial], None] | None
+    secrets: list[str]  # the config's, which a command may print as it fails
     trials: list[Trial] = field(default_factory=list)
     _known: dict[object, Measurement] = field(default_factory=dict)
 
@@ -138,7 +140,7 @@ class Bench:
         return measured
 
     def failure(self, message: str, hint: str) -> TrialError:
-        error = TrialError(message, hint)
+        error = TrialError(redacted(message, self.secrets), hint)
         error.trials = self.trials
         return error
 

@@ -5,20 +5,24 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any, overload
 
 from gpufit.api.assessor import Assessor, Progress, tracing
 from gpufit.api.opening import checked, open_config, with_model
-from gpufit.api.placing import gpu_index
+from gpufit.api.placing import OneGpu, Placing, SeveralGpus
 from gpufit.api.results import Estimate
-from gpufit.devices import resolve_target
 from gpufit.models.lookup import models_directory
 
 
-def estimate(
+@overload
+def estimate(config: str | Path, *, gpu: OneGpu = None, **options: Any) -> Estimate: ...
+@overload
+def estimate(config: str | Path, *, gpu: SeveralGpus, **options: Any) -> list[Estimate]: ...
+def estimate(  # type: ignore[misc]  # it names the options
     config: str | Path,
     *,
     target_vram: int | str | None = None,
-    gpu: str | Path | None = None,
+    gpu: OneGpu | SeveralGpus = None,
     device: int | str | None = None,
     memory_fraction: float | None = None,
     values: Mapping[str, object] | None = None,
@@ -27,17 +31,17 @@ def estimate(
     models_dir: str | Path | None = None,
     workload: str | None = None,
     progress: Progress | None = None,
-) -> Estimate:
-    """Whether a config fits, and where its memory goes.
+) -> Estimate | list[Estimate]:
+    """Whether a config fits, and where its memory goes. A list of GPUs gives a list.
 
     The arguments are the command's options; `values` is --set and `keys` is --key.
     `progress` is called with a line of text before each trace.
     """
     read = checked(open_config(config, values, keys, dialect, workload))
-    target = resolve_target(
-        target_vram=target_vram, gpu=gpu, device=gpu_index(device), memory_fraction=memory_fraction
-    )
+    placing = Placing(target_vram, gpu, device, memory_fraction)
+    targets = placing.targets()
     read = with_model(read, models_directory(models_dir))
     with tracing(progress) as estimator:
-        result = Assessor(target, estimator).estimate(read)
-    return replace(result, warnings=[*result.warnings, *read.overruled()])
+        found = [Assessor(target, estimator).estimate(read) for target in targets]
+    results = [replace(result, warnings=[*result.warnings, *read.overruled()]) for result in found]
+    return results if placing.is_several else results[0]

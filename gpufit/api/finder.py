@@ -21,7 +21,7 @@ from gpufit.trials.timing import Speed, fastest
 from gpufit.trials.trial import Measurement
 
 # Traces are quick, so a prediction may as well be close.
-_PREDICTING = SearchOptions(threshold=0.01)
+BY_TRACES = SearchOptions(threshold=0.01)
 WORKER_COUNTS = (0, 2, 4, 8)
 
 
@@ -82,7 +82,7 @@ class Finder:
     ) -> int | None:
         if self.options.mode != "guided" or self.options.start:
             return None
-        search = Search(sizes, lambda size: self.traced(run_at(size)), self._cap, _PREDICTING, seed)
+        search = Search(sizes, lambda size: self.traced(run_at(size)), self._cap, BY_TRACES, seed)
         try:
             search.run()
         except EstimateError:

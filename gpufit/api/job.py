@@ -15,6 +15,8 @@ from gpufit.planning.planner import Planner
 from gpufit.planning.rules import by_rules
 from gpufit.run import Run
 
+_CANNOT_GROW = "--grow did nothing, since an unverified estimate cannot show that there is room."
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -28,9 +30,12 @@ class Job:
     assessor: Assessor
     levers: Levers
     is_output: bool  # a record shows that gpufit wrote this config for this target
+    grow: bool
 
     def by_rules(self, config: Dialect, batch_factor: float | None) -> Outcome:
         start = self.start(config)
+        if self.grow:
+            return Outcome(start, [_CANNOT_GROW, "Without --grow, rules of thumb would shrink it."])
         if self.is_output:
             return Outcome(start, ["gpufit made this file for this target, so it stays as it is."])
         plan = by_rules(start, self.assessor.target, self.levers, batch_factor)
@@ -59,12 +64,22 @@ class Job:
             is_cut = any(step.affects == "experiment" for step in plan.steps)
             savings = ", ".join(plan.config.left_to_code() if is_cut else [])
             remark = f"These would spare the experiment, if your code had them: {savings}."
-            return Outcome(plan, [remark] if savings else [])
+            plan, remarks = self.grown(plan, planner, doubts)
+            return Outcome(plan, [remark] * bool(savings) + remarks)
         if not doubts:
             return Outcome(None, advice_when_nothing_fits(planner, assessor, start))
         # A trace in doubt cannot prove that nothing fits, so do all that was asked or is harmless.
         remark = "By the trace even the leanest settings are too big, so this may well not fit."
         return Outcome(planner.leanest_harmless(start), [remark, *what_to_allow(planner, start)])
+
+    def grown(self, plan: Plan, planner: Planner, doubts: list[str]) -> tuple[Plan, list[str]]:
+        """With the room that is left put to use, if that was asked for; and remarks."""
+        if not self.grow or doubts:
+            return plan, [_CANNOT_GROW] * self.grow
+        matters = plan.config.batch_matters or planner.batch_matters
+        is_held_back = bool(matters) and plan.config.accumulation > 1
+        remark = "--grow leaves the batch alone, since here its size affects the result."
+        return planner.grown(plan), [remark] * is_held_back
 
     def start(self, config: Dialect) -> Plan:
         """On one GPU, and with nothing that this GPU cannot run."""

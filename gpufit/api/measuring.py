@@ -16,6 +16,7 @@ from gpufit.devices import live_gpus
 from gpufit.errors import EstimateError, GpufitError
 from gpufit.planning.plan import Levers, Plan
 from gpufit.planning.planner import Planner
+from gpufit.redaction import secrets_in
 from gpufit.run import Run
 from gpufit.trials.buckets import Buckets
 from gpufit.trials.command import split_command, starts_ranks
@@ -26,28 +27,37 @@ from gpufit.units import MIB, to_mib
 HOPELESS = 2
 
 
+def parse_buckets(
+    given: str | Sequence[object] | None,
+    sample_rate: int | None,
+    ratio: float | None,
+    options: SearchOptions | None,
+) -> Buckets | None:
+    if given and options and (options.run or options.fastest or options.stage == "eval"):
+        hint = "Only a workload that gpufit builds can be given samples of a chosen length."
+        raise GpufitError("--buckets goes with none of --run, --fastest and --stage eval", hint)
+    return Buckets.parse(given, sample_rate, ratio) if given else None
+
+
 def finder_for(
     config: Dialect,
     assessor: Assessor,
     options: SearchOptions,
     gpu: str | None,
     on_trial: Callable[[Trial], None] | None,
-    buckets: Buckets | None,
 ) -> Finder:
-    if buckets and (options.run or options.fastest or options.stage == "eval"):
-        hint = "Only a workload that gpufit builds can be given samples of a chosen length."
-        raise GpufitError("--buckets goes with none of --run, --fastest and --stage eval", hint)
+    secrets = list(secrets_in(config.source.data))
     if options.run:
         if starts_ranks(split_command(options.run)) and gpu:  # each needs a GPU of its own
             others = [card.uuid for card in live_gpus()[0] if card.visible and card.uuid]
             gpu = ",".join(dict.fromkeys([gpu, *others]))
-        return Finder(assessor, options, Bench(assessor, options, gpu, False, on_trial))
+        return Finder(assessor, options, Bench(assessor, options, gpu, False, on_trial, secrets))
     try:
         run, _ = assessor.describe(config)
     except EstimateError as error:
         hint = f'{error.hint or ""} Or measure your own command: --run "python train.py {{config}}"'
         raise EstimateError(f"there is nothing to run: {error.message}", hint.strip()) from None
-    return Finder(assessor, options, Bench(assessor, options, gpu, run.stand_in, on_trial))
+    return Finder(assessor, options, Bench(assessor, options, gpu, run.stand_in, on_trial, secrets))
 
 
 def by_trials(job: Job, finder: Finder, config: Dialect) -> Outcome:
@@ -75,7 +85,12 @@ def by_trials(job: Job, finder: Finder, config: Dialect) -> Outcome:
 
     def find_batch(sizes: Sequence[int], config_at: Callable[[int], Dialect]) -> int | None:
         allowed = _within(sizes, options)
-        return finder.largest(allowed, config_at) if allowed else None
+        size = finder.largest(allowed, config_at) if allowed else None
+        has_passed = any(trial.outcome == "ok" for trial in bench.trials)
+        if allowed and not has_passed and finder.endings[-1] == "max-trials":
+            hint = "Raise --max-trials, or begin lower with --start."
+            raise bench.failure("--max-trials was reached before any batch passed", hint)
+        return size
 
     start, target = job.start(config), job.assessor.target
     doubts = [] if options.run else job.assessor.describe(start.config)[1].doubts
@@ -85,9 +100,10 @@ def by_trials(job: Job, finder: Finder, config: Dialect) -> Outcome:
     if plan is None:
         count = len(bench.trials)
         return Outcome(None, [f"In {count} trials, even the leanest permitted settings ran out."])
+    plan, remarks = job.grown(plan, planner, doubts)
     if options.fastest:
         plan = _fastest(finder, plan, planner)
-    return Outcome(plan, finder.remarks())
+    return Outcome(plan, remarks + finder.remarks())
 
 
 def _within(sizes: Sequence[int], options: SearchOptions) -> Sequence[int]:

@@ -1,15 +1,94 @@
-"""The device that trials run on, and the budget there."""
+"""From the options that choose GPUs to targets, and to the device that trials run on."""
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gpufit.devices import Target, resolve_target
 from gpufit.devices.live import pick_card
+from gpufit.devices.names import slugify
+from gpufit.devices.profile_file import is_profile_file
 from gpufit.devices.sizes import parse_vram_mib
 from gpufit.errors import EstimateError, GpufitError
 from gpufit.units import MIB
+
+OneGpu = str | Path | None
+SeveralGpus = list[str] | list[Path] | list[str | Path] | tuple[str | Path, ...]
+
+
+class NoGpuError(EstimateError):
+    pass
+
+
+@dataclass(frozen=True)
+class Placing:
+    target_vram: int | str | None
+    gpu: OneGpu | SeveralGpus
+    device: int | str | None
+    memory_fraction: float | None
+
+    @property
+    def is_several(self) -> bool:
+        return isinstance(self.gpu, list | tuple)
+
+    def targets(self) -> list[Target]:
+        return self._targets(gpu_index(self.device))
+
+    def for_trials(self) -> tuple[list[Target], str | None]:
+        """The targets, and what to put in CUDA_VISIBLE_DEVICES: None for the CPU."""
+        if self.device == "cpu":
+            return [self._on_cpu()], None
+        index = gpu_index(self.device)
+        card, _ = pick_card(index)
+        if card is None:
+            raise NoGpuError(
+                "there is no GPU here to measure on",
+                "Measure the CPU with --device cpu, or use traces with `gpufit optimize --gpu`.",
+            )
+        # A large GPU may stand in for the memory of one that is named.
+        targets = self._targets(None if self.gpu else index)
+        budget_mib = max(target.budget_bytes for target in targets) // MIB
+        if budget_mib > card.free_mib:  # on Windows, trials would spill and crawl
+            raise EstimateError(
+                f"the budget is {budget_mib:,} MiB, but {card.free_mib:,} MiB are free",
+                "Close other programs, or measure against a lower --target-vram.",
+            )
+        return targets, next(iter(card.ids), str(card.index))
+
+    def _targets(self, device: int | None) -> list[Target]:
+        names: Sequence[OneGpu] = self.gpu if isinstance(self.gpu, list | tuple) else [self.gpu]
+        targets = [
+            resolve_target(
+                target_vram=self.target_vram,
+                gpu=name,
+                device=device,
+                memory_fraction=self.memory_fraction,
+            )
+            for name in names or [None]
+        ]
+        return _told_apart(targets, names) if len(targets) > 1 else targets
+
+    def _on_cpu(self) -> Target:
+        if self.gpu not in (None, "cpu"):
+            raise GpufitError(
+                "a trial on the CPU says nothing about a GPU",
+                "Drop --gpu and give the cap with --target-vram, or drop --device cpu.",
+            )
+        target = resolve_target(gpu="cpu", memory_fraction=self.memory_fraction)
+        budget = target.budget_bytes
+        if self.target_vram is not None:
+            budget = parse_vram_mib(self.target_vram, least_mib=1) * MIB
+        return replace(
+            target,
+            label="the CPU",
+            budget_bytes=budget,
+            context_bytes=0,
+            may_cut=self.target_vram is not None,
+            assumptions=(),
+            warnings=(),
+        )
 
 
 def gpu_index(device: int | str | None) -> int | None:
@@ -20,59 +99,23 @@ def gpu_index(device: int | str | None) -> int | None:
     return None if device is None else int(device)
 
 
-def place_trials(
-    target_vram: int | str | None,
-    gpu: str | Path | None,
-    device: int | str | None,
-    memory_fraction: float | None,
-) -> tuple[Target, str | None]:
-    """The target, and what to put in CUDA_VISIBLE_DEVICES: None for the CPU."""
-    if device == "cpu":
-        return _on_cpu(target_vram, gpu, memory_fraction), None
-    index = gpu_index(device)
-    card, _ = pick_card(index)
-    if card is None:
-        raise NoGpuError(
-            "there is no GPU here to measure on",
-            "Measure the CPU with --device cpu, or plan by traces with `gpufit optimize --gpu`.",
-        )
-    # A large GPU may stand in for the memory of the one that is named.
-    target = resolve_target(
-        target_vram=target_vram,
-        gpu=gpu,
-        device=None if gpu else index,
-        memory_fraction=memory_fraction,
-    )
-    if target.budget_bytes > card.free_mib * MIB:  # on Windows, trials would spill and crawl
-        raise EstimateError(
-            f"the budget is {target.budget_bytes // MIB:,} MiB, but {card.free_mib:,} MiB are free",
-            "Close other programs, or measure against a lower --target-vram.",
-        )
-    return target, next(iter(card.ids), str(card.index))
+def _told_apart(targets: list[Target], names: Sequence[OneGpu]) -> list[Target]:
+    """Each with a name of its own: two people may well send profiles of the same model."""
+    by_slug: dict[str, Target] = {}
+    for name, target in zip(names, targets, strict=True):
+        twins = [t for t in targets if t.slug == target.slug and not _alike(t, target)]
+        if twins and name and is_profile_file(name):
+            stem = Path(name).stem
+            target = replace(
+                target, slug=slugify(f"{target.slug} {stem}"), label=f"{target.label} ({stem})"
+            )
+        if not _alike(by_slug.setdefault(target.slug, target), target):
+            raise GpufitError(
+                f"two of the GPUs would have their copies named {target.slug}",
+                "Give each profile file a different `name`.",
+            )
+    return list(by_slug.values())
 
 
-class NoGpuError(EstimateError):
-    pass
-
-
-def _on_cpu(
-    target_vram: int | str | None, gpu: str | Path | None, fraction: float | None
-) -> Target:
-    if gpu not in (None, "cpu"):
-        raise GpufitError(
-            "a trial on the CPU says nothing about a GPU",
-            "Drop --gpu and give the cap with --target-vram, or drop --device cpu.",
-        )
-    target = resolve_target(gpu="cpu", memory_fraction=fraction)
-    budget = target.budget_bytes
-    if target_vram is not None:
-        budget = parse_vram_mib(target_vram, least_mib=1) * MIB
-    return replace(
-        target,
-        label="the CPU",
-        budget_bytes=budget,
-        context_bytes=0,
-        may_cut=target_vram is not None,
-        assumptions=(),
-        warnings=(),
-    )
+def _alike(one: Target, other: Target) -> bool:
+    return one == replace(other, assumptions=one.assumptions)

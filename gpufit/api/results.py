@@ -10,6 +10,7 @@ from gpufit.trials.buckets import Bucket
 from gpufit.trials.strategy import Ending
 from gpufit.trials.trial import Outcome
 
+Verdict = Literal["fits", "too_big", "unverified"]
 Basis = Literal["measured", "traced", "stand-in", "rules"]
 
 
@@ -40,7 +41,7 @@ class Memory:
 class Estimate:
     config: Path
     target: str
-    verdict: Literal["fits", "too_big", "unverified"]
+    verdict: Verdict
     basis: Basis
     budget_mib: int
     memory: Memory | None
@@ -102,3 +103,4 @@ class Optimization(Estimate):
     diff: str
     advice: list[str]  # where nothing fits: why, and what would
     trials: list[Trial]
+    report: Path | None = None

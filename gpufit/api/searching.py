@@ -8,15 +8,13 @@ from pathlib import Path
 
 from gpufit.api.assessor import Assessor, Progress, tracing
 from gpufit.api.finder import Finder
-from gpufit.api.measuring import finder_for
+from gpufit.api.measuring import finder_for, parse_buckets
 from gpufit.api.opening import checked, open_config, with_model
-from gpufit.api.placing import NoGpuError, place_trials
+from gpufit.api.placing import NoGpuError, Placing
 from gpufit.api.results import Basis, SearchResult, Trial
 from gpufit.configs.dialect import Dialect
-from gpufit.devices import resolve_target
 from gpufit.models.lookup import models_directory
 from gpufit.run import Run
-from gpufit.trials.buckets import Buckets
 from gpufit.trials.options import SearchOptions
 from gpufit.units import MIB
 
@@ -45,22 +43,21 @@ def search(
     `on_trial` is called after each trial. One that crashes or hangs raises EstimateError.
     """
     options = options or SearchOptions()
-    bins = Buckets.parse(buckets, sample_rate, ratio) if buckets else None
+    bins = parse_buckets(buckets, sample_rate, ratio, options)
     read = checked(open_config(config, values, keys, dialect, workload))
-    measures = True
+    placing, measures = Placing(target_vram, gpu, device, memory_fraction), True
     try:
-        target, place = place_trials(target_vram, gpu, device, memory_fraction)
+        (target,), place = placing.for_trials()
     except NoGpuError:
         if not bins:
             raise
-        measures, place = False, None
-        target = resolve_target(target_vram=target_vram, gpu=gpu, memory_fraction=memory_fraction)
+        (target,), place, measures = placing.targets(), None, False
     read = with_model(read, models_directory(models_dir))
     with tracing(progress) as estimator:
         assessor = Assessor(target, estimator)
         finder = Finder(assessor, options, None)
         if measures:
-            finder = finder_for(read, assessor, options, place, on_trial, bins)
+            finder = finder_for(read, assessor, options, place, on_trial)
         found = finder.by_buckets(read, bins) if bins else []
         batch = found[-1].batch if found else _best_batch(finder, read)
         basis: Basis = "measured"

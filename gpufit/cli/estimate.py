@@ -8,11 +8,12 @@ from typer import Argument
 import gpufit
 from gpufit.api.assessor import one_worker
 from gpufit.cli import options, render
+from gpufit.cli.comparisons import show_matrix
 from gpufit.cli.output import print_json, say, showing_progress
 
 EXAMPLES = options.examples(
     "gpufit estimate train.yaml --gpu rtx-3060",
-    "gpufit estimate configs/*.yaml --target-vram 8GB --json",
+    "gpufit estimate configs/*.yaml --gpu 4050 --gpu t4",
 )
 
 
@@ -21,7 +22,7 @@ def run(
         list[Path], Argument(metavar="CONFIG...", help="Training configs.", readable=False)
     ],
     *,
-    gpu: options.Gpu = None,
+    gpus: options.Gpus = None,
     budget: options.Budget,
     reading: options.Reading,
     model: options.Model,
@@ -29,20 +30,21 @@ def run(
 ) -> int:
     """Say whether configs fit, and where the memory goes.
 
-    Exits with 1 if any is too big, or else with 3 if any could not be verified.
+    Several configs or GPUs give a matrix. Exits with 1 if any is too big, or else with 3 if any
+    could not be verified.
     """
     with one_worker(), showing_progress() as progress:
-        results = [
-            gpufit.estimate(config, gpu=gpu, progress=progress, **budget, **reading, **model)
+        by_config = [
+            gpufit.estimate(config, gpu=gpus or [], progress=progress, **budget, **reading, **model)
             for config in configs
         ]
+    results = [result for row in by_config for result in row]
     if as_json:
-        print_json(results if len(results) > 1 else results[0])
+        print_json(results if len(configs) > 1 or len(gpus or []) > 1 else results[0])
+    elif len(results) > 1:
+        show_matrix(by_config)
     else:
-        for position, result in enumerate(results):
-            if position:
-                say()
-            _show(result)
+        _show(results[0])
     verdicts = {result.verdict for result in results}
     return 1 if "too_big" in verdicts else 3 if "unverified" in verdicts else 0
 
@@ -58,4 +60,4 @@ def _show(result: gpufit.Estimate) -> None:
         say(f"  On a roomy GPU torch would report: {peaks}.")
     else:
         say("  ", ("unverified", "yellow"))
-    render.caveats(result)
+    render.caveats(result.assumptions, result.warnings)

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import os
-import shlex
-import subprocess
+import sys
 import tempfile
 import traceback
 
 import typer
 
-from gpufit.cli.output import print_json, say
+from gpufit.cli.output import print_json, say, say_wrapped
 from gpufit.errors import GpufitError, TrialError
+from gpufit.redaction import redacted
+from gpufit.text import quoted
 
 BUG = 70
 INTERRUPTED = 130
@@ -19,22 +19,30 @@ INTERRUPTED = 130
 
 def report_failure(failure: BaseException, *, as_json: bool) -> int:
     error, status = _explain(failure)
+    error.message, error.hint = redacted(error.message), error.hint and redacted(error.hint)
     if as_json:
         fields = ("message", "hint", "file", "line", *(["choices"] if error.choices else []))
         trials = {"trials": error.trials} if isinstance(error, TrialError) else {}
         print_json({"error": {name: getattr(error, name) for name in fields}, **trials})
-    else:
-        # Only a child's output is several lines: any other line break comes from the input.
-        first, *more = str(error).split("\n") if isinstance(error, TrialError) else [str(error)]
-        say(("error: ", "bold red"), first, to_stderr=True)
-        for line in more:
-            say("  | ", line.expandtabs().rstrip(), to_stderr=True)
-        if error.hint:
-            say(error.hint, to_stderr=True)
-        for words in error.choices:
-            command = subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
-            say("  ", command, to_stderr=True)
+        return status
+    # Only a child's output is several lines: any other line break comes from the input.
+    first, *more = str(error).split("\n") if isinstance(error, TrialError) else [str(error)]
+    _tell("error: ", first)
+    for line in more:
+        say("  | ", line.expandtabs().rstrip(), to_stderr=True)
+    if error.hint:
+        _tell("", error.hint)
+    for words in error.choices:
+        say("  ", " ".join(map(quoted, words)), to_stderr=True)
     return status
+
+
+def _tell(label: str, text: str) -> None:
+    """In a log, a message stays on one line, where it can be searched for."""
+    if sys.stderr.isatty():
+        say_wrapped(label, [text], "bold red", to_stderr=True)
+    else:
+        say((label, "bold red"), text, to_stderr=True)
 
 
 def _explain(failure: BaseException) -> tuple[GpufitError, int]:
@@ -51,11 +59,13 @@ def _explain(failure: BaseException) -> tuple[GpufitError, int]:
 
 
 def _log(failure: BaseException) -> str:
+    """The log is for sending on, so it leaves out the message, which may quote the config."""
     try:
         with tempfile.NamedTemporaryFile(
             "w", encoding="utf-8", errors="replace", prefix="gpufit-", suffix=".log", delete=False
         ) as log:
-            traceback.print_exception(failure, file=log)
+            traceback.print_tb(failure.__traceback__, file=log)
+            print(type(failure).__name__, file=log)
     except OSError:
         return ""
     return f", with the traceback in {log.name}"

@@ -2,7 +2,9 @@ from __future__ import annotations
 
 import gpufit
 from gpufit.cli import options, render
-from gpufit.cli.output import Piece, print_json, say, say_table
+from gpufit.cli.output import Piece, print_json, say
+from gpufit.cli.tables import say_table
+from gpufit.text import spelled
 
 EXAMPLES = options.examples("gpufit inspect train.yaml")
 
@@ -24,4 +26,4 @@ def run(
 
 def _row(name: str, setting: gpufit.Setting) -> list[Piece]:
     origin = ("" if setting.value is None else "(default or derived)", "dim")
-    return [name, render.value(setting.value, "-"), setting.key or origin]
+    return [name, spelled(setting.value, "-"), setting.key or origin]

@@ -6,20 +6,16 @@ from typer import Option
 
 import gpufit
 from gpufit.cli import options, render, trials
-from gpufit.cli.output import (
-    Piece,
-    print_json,
-    quoted,
-    say,
-    say_table,
-    say_wrapped,
-    showing_progress,
-)
+from gpufit.cli.comparisons import show_comparison
+from gpufit.cli.output import print_json, say, showing_progress, typed
+from gpufit.cli.plans import show_diff, show_plan
 from gpufit.planning.plan import LEVERS, OPT_IN
 
 EXAMPLES = options.examples(
     "gpufit optimize config.json --target-vram 5500",
     "gpufit optimize train.yaml --gpu 4050 --keep seq-len --diff",
+    "gpufit optimize train.yaml --gpu 4050 --gpu t4 --report fit.html",
+    "gpufit optimize train.yaml --gpu a100 --grow",
 )
 
 
@@ -40,6 +36,10 @@ def planning(
     batch_factor: Annotated[
         float | None, Option(metavar="F", help="What the rules multiply the batch by (0.5).")
     ] = None,
+    grow: Annotated[
+        bool,
+        Option("--grow", help="Use spare memory: a larger micro-batch, and no checkpointing."),
+    ] = False,
 ) -> options.Arguments:
     return locals() | {"keep": keep or (), "allow": allow or ()}
 
@@ -47,17 +47,20 @@ def planning(
 def run(
     config: options.Config,
     *,
-    gpu: options.Gpu = None,
+    gpus: options.Gpus = None,
     budget: options.Budget,
     levers: Annotated[options.Arguments, planning],
     output: Annotated[
         str | None, Option("--output", "-o", metavar="PATH", help="Write the copy here.")
     ] = None,
-    dry_run: Annotated[bool, Option("--dry-run", help="Write nothing.")] = False,
+    report: Annotated[
+        str | None, Option(metavar="FILE.html", help="Also write a page with charts.")
+    ] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Write no copy.")] = False,
     diff: Annotated[bool, Option("--diff", help="Show the changed lines.")] = False,
     apply: Annotated[bool, Option("--apply", help="Also put the copy in place.")] = False,
     backup: options.Backup = True,
-    force: Annotated[bool, Option("--force", help="Overwrite a copy that was edited.")] = False,
+    force: Annotated[bool, Option("--force", help="Overwrite a file that was edited.")] = False,
     reading: options.Reading,
     model: options.Model,
     search: Annotated[
@@ -75,10 +78,11 @@ def run(
         raise gpufit.GpufitError("an option for trials was given without --search", "Add --search.")
     on_trial = trials.trial_table(results, to_stderr=as_json)
     with showing_progress(spinner=not search) as progress:
-        result = gpufit.optimize(
+        plans = gpufit.optimize(
             config,
-            gpu=gpu,
+            gpu=gpus or [],
             output=output,
+            report=report,
             dry_run=dry_run,
             force=force,
             search=searching if search else None,
@@ -87,75 +91,55 @@ def run(
             **(budget | levers | reading | model | bucketing),
         )
     if not as_json:
-        _show(result, diff)
+        _show(plans, diff)
+        _show_files(plans, dry_run)
     applied = None
-    if apply and result.output:
-        applied = gpufit.apply(result.output, backup=backup, force=force)
+    if apply and any(plan.output for plan in plans):
+        # Given the config, apply picks the copy for this machine's GPU.
+        file = config if len(plans) > 1 else plans[0].output
+        applied = gpufit.apply(file, backup=backup, force=force)
     if as_json:
-        print_json({**vars(result), "applied": applied})
+        objects = [{**vars(plan), "applied": _if_of(plan, applied)} for plan in plans]
+        print_json(objects if len(gpus or []) > 1 else objects[0])
     elif applied:
         render.applied(applied)
-    elif result.output:
-        say(f"Wrote {quoted(result.output)}")
-        advice = "Use it as it is," if result.verdict == "fits" else "Try it,"
+    else:
+        _show_next_step(plans)
+    return 1 if any(plan.verdict == "too_big" for plan in plans) else 0
+
+
+def _if_of(plan: gpufit.Optimization, applied: gpufit.Applied | None) -> gpufit.Applied | None:
+    return applied if applied and plan.output and plan.output.samefile(applied.source) else None
+
+
+def _show(plans: list[gpufit.Optimization], diff: bool) -> None:
+    if plans[0].trials:
+        say()
+    if len(plans) > 1:
+        show_comparison(plans)
+    else:
+        show_plan(plans[0])
+    for plan in plans:
+        if diff and plan.diff:
+            say()
+            if len(plans) > 1:
+                say((f"For {plan.target}:", "bold"))
+            show_diff(plan)
+    say()
+
+
+def _show_files(plans: list[gpufit.Optimization], dry_run: bool) -> None:
+    copies = [plan.output for plan in plans if plan.output]
+    if not copies:
+        what = "No copy" if plans[0].report else "Nothing"
+        say(f"{what} was written{' (--dry-run)' * dry_run}.")
+    for path in filter(None, [*copies, plans[0].report]):
+        say(f"Wrote {typed(path)}")
+
+
+def _show_next_step(plans: list[gpufit.Optimization]) -> None:
+    if len(plans) > 1 and any(plan.output for plan in plans):
+        say("On each machine, put its own copy in place with: gpufit apply --backup")
+    elif plans[0].output:
+        advice = "Use the copy as it is," if plans[0].verdict == "fits" else "Try the copy,"
         say(f"{advice} or put it in place with: gpufit apply --backup")
-    else:
-        say("Nothing was written (--dry-run)." if dry_run else "Nothing was written.")
-    return 1 if result.verdict == "too_big" else 0
-
-
-def _show(result: gpufit.Optimization, diff: bool) -> None:
-    if result.trials:
-        say()
-    render.heading(result)
-    _show_sizes(result)
-    say()
-    if result.advice:
-        say(("No permitted change makes it fit.", "bold red"))
-        say_wrapped("  - ", result.advice)
-    elif result.changes:
-        say_table([_row(change, result) for change in result.changes], right=[1])
-    else:
-        say("  Nothing needs to change." if result.verdict == "fits" else "  Nothing was changed.")
-    if result.memory and not result.advice:
-        say()
-        say(("At the peak:", "bold"))
-        render.breakdown(result.memory)
-    render.caveats(result)
-    if diff and result.diff:
-        say()
-        for line in result.diff.splitlines():
-            say((line.expandtabs(), {"+": "green", "-": "red"}.get(line[:1], "")))
-    say()
-
-
-def _show_sizes(result: gpufit.Optimization) -> None:
-    before, after = result.before, result.memory
-    if not before or not after:
-        say("  ", f"needs {after.required_mib:,} MiB: " if after else "", render.verdict(result))
-        return
-    largest = max(before.required_mib, after.required_mib)
-
-    def row(name: str, size: int, verdict: Piece) -> list[Piece]:
-        return [name, render.bar(size, largest), f"{size:,} MiB", verdict]
-
-    rows = [row("after" if result.changes else "needs", after.required_mib, render.verdict(result))]
-    if result.changes:
-        too_big = before.required_mib > result.budget_mib
-        rows.insert(0, row("before", before.required_mib, ("too big" if too_big else "", "red")))
-    say_table(rows, right=[2])
-
-
-def _row(change: gpufit.Change, result: gpufit.Optimization) -> list[Piece]:
-    saving = change.saves_mib or 0
-    remarks = [
-        f"{'saves' if saving > 0 else 'costs'} {abs(saving):,} MiB" if saving else "",
-        change.reason,
-        "changes the experiment" if change.affects == "experiment" and change.reason else "",
-    ]
-    return [
-        change.key if change.file == result.config else f"{change.file.name}: {change.key}",
-        render.value(change.old, "unset"),
-        f"{render.arrow()} {render.value(change.new, 'removed')}",
-        (", ".join(filter(None, remarks)), "yellow" if change.affects == "experiment" else ""),
-    ]

@@ -12,7 +12,7 @@ from gpufit.errors import GpufitError
 
 Arguments = dict[str, Any]
 
-Config = Annotated[Path, Argument(help="A training config.", readable=False)]
+Config = Annotated[Path, Argument(metavar="CONFIG", help="A training config.", readable=False)]
 Backup = Annotated[bool, Option(help="Keep the original as CONFIG.backup.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON, and nothing else.")]
 
@@ -33,8 +33,11 @@ def budget(
     return locals()
 
 
-GPU_HELP = 'The GPU to fit: 4050, "RTX 4050", or a profile file.'
-Gpu = Annotated[str | None, Option(metavar="NAME", help=GPU_HELP)]
+_GPU_HELP = 'The GPU to fit: 4050, "RTX 4050", or a profile file.'
+Gpu = Annotated[str | None, Option(metavar="NAME", help=_GPU_HELP)]
+Gpus = Annotated[
+    list[str] | None, Option("--gpu", metavar="NAME", help=f"{_GPU_HELP} Repeat it for several.")
+]
 
 
 def reading(

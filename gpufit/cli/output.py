@@ -6,15 +6,15 @@ import dataclasses
 import json
 import os
 import re
-import shlex
-import subprocess
 import sys
 import textwrap
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
+
+from gpufit.text import quoted, visible
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -31,25 +31,35 @@ def _console(to_stderr: bool = False) -> Console:
     return Console(stderr=to_stderr, highlight=False, soft_wrap=True)
 
 
+def line_width() -> int:
+    return _console().width
+
+
 def can_show(text: str) -> bool:
-    """A Windows console, or a pipe from one, is often not UTF-8."""
-    try:
-        text.encode(sys.stdout.encoding or "ascii")
-    except UnicodeEncodeError:
-        return False
-    return True
+    return _visible(text) == text
 
 
 def _visible(text: str) -> str:
-    return "".join(c if c.isprintable() and can_show(c) else ascii(c)[1:-1] for c in text)
+    """A Windows console, or a pipe from one, is often not UTF-8."""
+    return visible(text, sys.stdout.encoding or "ascii")
+
+
+def cells(text: str) -> int:
+    """How wide a text is on the screen."""
+    from rich.cells import cell_len
+
+    return cell_len(_visible(text))
+
+
+def styled(piece: Piece) -> tuple[str, str]:
+    return (piece, "") if isinstance(piece, str) else piece
 
 
 def say(*pieces: Piece, to_stderr: bool = False) -> None:
     """Print one line."""
     from rich.text import Text
 
-    styled = [(piece, "") if isinstance(piece, str) else piece for piece in pieces]
-    line = Text.assemble(*[(_visible(text), style) for text, style in styled])
+    line = Text.assemble(*[(_visible(text), style) for text, style in map(styled, pieces)])
     line.rstrip()
     console = _console(to_stderr)
     with console.capture() as capture:
@@ -66,39 +76,18 @@ def _write(text: str, stream: TextIO) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
-def say_wrapped(label: str, texts: Iterable[str], style: str = "", text_style: str = "") -> None:
+def say_wrapped(
+    label: str, texts: Iterable[str], style: str = "", text_style: str = "", to_stderr: bool = False
+) -> None:
     """Print paragraphs, each after the label and indented under it."""
-    width = min(_console().width, 100) - len(label)
+    width = max(min(line_width(), 100) - len(label), 20)
     for text in texts:
-        glued = re.sub(r"(--[\w-]+) ", rf"\1{_GLUE}", text)  # an option stays with its value
-        lines = textwrap.wrap(glued, max(width, 20), break_long_words=False, break_on_hyphens=False)
+        # An option stays with its value.
+        glued = re.sub(r"(--[\w-]+) ", rf"\1{_GLUE}", _visible(text))
+        lines = textwrap.wrap(glued, width, break_long_words=False, break_on_hyphens=False)
         for number, line in enumerate(lines):
-            say(
-                (" " * len(label) if number else label, style),
-                (line.replace(_GLUE, " "), text_style),
-            )
-
-
-def say_table(rows: Sequence[Sequence[Piece]], right: Iterable[int] = (), indent: int = 2) -> None:
-    """Print columns, those numbered in `right` aligned to the right. Nothing is ever cut off."""
-    cells = [[(cell, "") if isinstance(cell, str) else cell for cell in row] for row in rows]
-    widths = [max(len(text) for text, _ in column) for column in zip(*cells, strict=True)]
-    room = _console().width - indent - sum(width + 2 for width in widths[:-1] if width)
-    for *leading, last in cells:
-        padded = [
-            (f"{text:{'>' if column in right else '<'}{widths[column]}}  ", style)
-            for column, (text, style) in enumerate(leading)
-            if widths[column]
-        ]
-        if len(last[0]) <= room:
-            say(
-                " " * indent,
-                *padded,
-                (last[0].rjust(widths[-1] * (len(leading) in right)), last[1]),
-            )
-        else:  # a long remark reads better on a line of its own than broken
-            say(" " * indent, *padded)
-            say_wrapped(" " * (indent + 4), [last[0]], text_style=last[1])
+            start = " " * len(label) if number else label
+            say((start, style), (line.replace(_GLUE, " "), text_style), to_stderr=to_stderr)
 
 
 def nearby(path: Path) -> str:
@@ -106,10 +95,10 @@ def nearby(path: Path) -> str:
     return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
 
 
-def quoted(path: Path) -> str:
+def typed(path: Path) -> str:
     """A path as it must be typed in a command."""
     text = nearby(path)
-    return subprocess.list2cmdline([text]) if os.name == "nt" else shlex.quote(text)
+    return quoted(f".{os.sep}{text}" if text.startswith("-") else text)
 
 
 def to_json(value: object) -> str:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import json
 from typing import TYPE_CHECKING
 
-from gpufit.cli.output import Piece, can_show, nearby, quoted, say, say_table, say_wrapped
+from gpufit.cli.output import can_show, nearby, say, say_wrapped, typed
+from gpufit.cli.tables import say_table
 
 if TYPE_CHECKING:
     from gpufit import Applied, Estimate, Memory, SearchResult
@@ -21,8 +21,9 @@ def heading(result: Estimate | SearchResult) -> None:
     say((str(result.config), "bold"), f" on {result.target}{budget}")
 
 
-def verdict(result: Estimate) -> Piece:
-    return f"{result.verdict.replace('_', ' ')} ({result.basis})", _VERDICT_STYLES[result.verdict]
+def verdict(result: Estimate, with_basis: bool = True) -> tuple[str, str]:
+    basis = f" ({result.basis})" if with_basis else ""
+    return result.verdict.replace("_", " ") + basis, _VERDICT_STYLES[result.verdict]
 
 
 def bar(size: int, largest: int) -> str:
@@ -39,24 +40,18 @@ def breakdown(memory: Memory) -> None:
     say_table(rows, right=[1])
 
 
-def caveats(result: Estimate | SearchResult) -> None:
-    if result.assumptions:
+def caveats(assumptions: list[str], cautions: list[str]) -> None:
+    if assumptions:
         say()
         say(("Assumed:", "bold"))
-        say_wrapped("  - ", result.assumptions)
-    if result.warnings:
+        say_wrapped("  - ", assumptions)
+    if cautions:
         say()
-        warnings(result.warnings)
+        warnings(cautions)
 
 
 def warnings(texts: list[str] | tuple[str, ...]) -> None:
     say_wrapped("warning: ", texts, "yellow")
-
-
-def value(item: object, missing: str) -> str:
-    if item is None:
-        return missing
-    return item if isinstance(item, str) else json.dumps(item, default=str)
 
 
 def arrow() -> str:
@@ -73,4 +68,4 @@ def applied(result: Applied) -> None:
     )
     if result.backup:
         say(f"The previous version is in {nearby(result.backup)}.")
-        say(f"To undo: gpufit restore {quoted(result.config)}")
+        say(f"To undo: gpufit restore {typed(result.config)}")

@@ -2,7 +2,9 @@ from __future__ import annotations
 
 import gpufit
 from gpufit.cli import options, render, trials
-from gpufit.cli.output import print_json, say, say_table, showing_progress
+from gpufit.cli.output import print_json, say, showing_progress
+from gpufit.cli.tables import say_table
+from gpufit.text import spelled
 
 EXAMPLES = options.examples(
     "gpufit search train.yaml",
@@ -53,7 +55,7 @@ def _show(result: gpufit.SearchResult, searching: gpufit.SearchOptions) -> None:
         ]
         say_table(rows, right=[2])
     for name, value in result.bucket_settings.items():
-        say(f"  {name}: {render.value(value, '')}")
+        say(f"  {name}: {spelled(value, '')}")
     if result.buckets and result.batch is None:
         say_table(
             [
@@ -65,7 +67,7 @@ def _show(result: gpufit.SearchResult, searching: gpufit.SearchOptions) -> None:
         say("  ", ("No batch that was tried fits.", "red"), " `gpufit optimize` has more levers.")
     else:
         say("  ", (f"{_finding(result, searching)} ({result.basis}).", "green"))
-    render.caveats(result)
+    render.caveats(result.assumptions, result.warnings)
 
 
 def _finding(result: gpufit.SearchResult, searching: gpufit.SearchOptions) -> str:

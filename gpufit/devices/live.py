@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
+import sys
 from dataclasses import dataclass
 
 from gpufit.devices import nvml
 from gpufit.devices.data import assumed_capability
-from gpufit.devices.names import profile_of
+from gpufit.devices.names import profile_of, short_name
+from gpufit.devices.profiles import Profile
 from gpufit.devices.visibility import order_is_uncertain, visible_indices
 from gpufit.errors import EstimateError, GpufitError
 
@@ -86,6 +88,22 @@ def capability_of(card: nvml.Card) -> tuple[str, list[str]]:
     profile = profile_of(card.name, card.total_mib)
     capability = profile.capability if profile else assumed_capability()
     return capability, [f"compute capability {capability}, since the driver does not report it"]
+
+
+def live_profile(card: nvml.Card) -> Profile:
+    """With the memory that is free now as its usable memory."""
+    known = profile_of(card.name, card.total_mib)
+    name, label = (known.name, known.label) if known else (short_name(card.name),) * 2
+    return Profile(name, label, card.total_mib, card.free_mib, capability_of(card)[0])
+
+
+def is_busy(card: nvml.Card) -> bool:
+    return card.used_mib * 4 > card.total_mib
+
+
+def has_flash() -> bool:
+    """PyTorch's Windows wheels are built without the flash kernel."""
+    return sys.platform != "win32"
 
 
 def _no_such_device(device: int, scan: nvml.Scan) -> GpufitError:

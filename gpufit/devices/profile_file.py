@@ -14,7 +14,7 @@ from gpufit.errors import GpufitError
 _VERSION = 1
 _FIELDS = (
     'A profile needs total_mib and capability (such as "8.6"). '
-    "It may have version, name, label, usable_mib, context_mib and rules."
+    "It may have version, name, label, usable_mib, context_mib, flash and rules."
 )
 
 
@@ -23,6 +23,7 @@ class ProfileFile:
     profile: Profile
     context_mib: int | None
     rules: dict[str, Any]  # only those that the file overrides
+    flash: bool | None
 
 
 def is_profile_file(gpu: str | Path) -> bool:
@@ -44,7 +45,9 @@ def read_profile_file(path: Path) -> ProfileFile:
             "Give usable_mib as well.",
             file=path,
         )
-    return ProfileFile(profile, entry.get("context_mib"), entry.get("rules", {}))
+    return ProfileFile(
+        profile, entry.get("context_mib"), entry.get("rules", {}), entry.get("flash")
+    )
 
 
 def _load(path: Path) -> Any:

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-import sys
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from gpufit.devices.data import assumed_capability, context_mib_for, rules_for
-from gpufit.devices.live import capability_of, pick_card
-from gpufit.devices.names import find_profile, profile_of, short_name, slugify
+from gpufit.devices.live import capability_of, has_flash, is_busy, live_profile, pick_card
+from gpufit.devices.names import find_profile, short_name, slugify
 from gpufit.devices.nvml import Card
 from gpufit.devices.profile_file import is_profile_file, read_profile_file
 from gpufit.devices.profiles import Profile, cpu_profile, parse_capability
 from gpufit.devices.sizes import parse_vram_mib
 from gpufit.devices.target import Target
 from gpufit.errors import EstimateError, GpufitError
+from gpufit.text import sentence
 from gpufit.units import MIB
 
 _PROCESSES_NAMED = 4
@@ -30,6 +30,7 @@ class _Basis:
     may_cut: bool = True
     context_mib: int | None = None
     rules: dict[str, Any] = field(default_factory=dict)
+    flash: bool | None = None  # None: as on this machine
 
 
 def resolve_target(
@@ -56,7 +57,8 @@ def resolve_target(
     elif target_mib:
         basis = _sized(target_mib, card)
     elif card:
-        basis = _live(card, may_cut=memory_fraction is not None or not _is_busy(card))
+        may_cut = memory_fraction is not None or not is_busy(card)
+        basis = _Basis(live_profile(card), capability_of(card)[1], may_cut)
     else:
         basis = _cpu()
         warnings.append(
@@ -76,7 +78,7 @@ def resolve_target(
             f"the budget of {budget_mib:,} MiB is more than the {card.free_mib:,} MiB free on "
             f"this machine's {short_name(card.name)}"
         )
-    if card and not named and _is_busy(card):
+    if card and not named and is_busy(card):
         warnings.append(_about_processes(card, basis.may_cut))
     return _target(basis, budget_mib, warnings)
 
@@ -97,7 +99,9 @@ def _check_options(gpu: str | Path | None, device: int | None, fraction: float |
 def _named(gpu: str | Path) -> _Basis:
     if is_profile_file(gpu):
         file = read_profile_file(Path(gpu))
-        return _Basis(file.profile, context_mib=file.context_mib, rules=file.rules)
+        return _Basis(
+            file.profile, context_mib=file.context_mib, rules=file.rules, flash=file.flash
+        )
     if slugify(str(gpu)) == "cpu":
         return _cpu()
     profile, others = find_profile(str(gpu))
@@ -121,22 +125,10 @@ def _sized(target_mib: int, card: Card | None) -> _Basis:
     return _Basis(Profile(f"{target_mib}mb", label, total_mib, target_mib, capability), assumptions)
 
 
-def _live(card: Card, *, may_cut: bool) -> _Basis:
-    known = profile_of(card.name, card.total_mib)
-    name, label = (known.name, known.label) if known else (short_name(card.name),) * 2
-    capability, assumptions = capability_of(card)
-    profile = Profile(name, label, card.total_mib, card.free_mib, capability)
-    return _Basis(profile, assumptions, may_cut)
-
-
 def _cpu() -> _Basis:
     profile = cpu_profile()
     assumption = f"the cpu profile stands for a GPU of compute capability {profile.capability}"
     return _Basis(profile, [assumption], may_cut=False)
-
-
-def _is_busy(card: Card) -> bool:
-    return card.used_mib * 4 > card.total_mib
 
 
 def _about_target(target_mib: int, profile: Profile, fraction: float | None) -> list[str]:
@@ -176,10 +168,9 @@ def _target(basis: _Basis, budget_mib: int, warnings: list[str]) -> Target:
         budget_bytes=budget_mib * MIB,
         context_bytes=context_mib * MIB,
         capability=capability,
-        # PyTorch's Windows wheels are built without the flash kernel.
-        flash=capability >= (8, 0) and sys.platform != "win32",
+        flash=capability >= (8, 0) and (has_flash() if basis.flash is None else basis.flash),
         may_cut=basis.may_cut,
         rules=replace(rules_for(budget_mib), **basis.rules),
-        assumptions=tuple(basis.assumptions),
-        warnings=tuple(warnings),
+        assumptions=tuple(map(sentence, basis.assumptions)),
+        warnings=tuple(map(sentence, warnings)),
     )

@@ -25,10 +25,10 @@ class Estimator:
     ) -> None:
         self._take, self._figures = take, figures
         self._taken: dict[Request, dict[int, Trace]] = defaultdict(dict)
-        self._footprints: dict[tuple[Run, Kernels, int], Footprint] = {}
+        self._footprints: dict[tuple[Run, Kernels], Footprint] = {}
 
     def footprint(self, run: Run, kernels: Kernels, context_bytes: int) -> Footprint:
-        key = (run, kernels, context_bytes)
+        key = (run, kernels)
         if key not in self._footprints:
             # A padding mask changes the attention kernel, for better or worse.
             paddings = [False, True] if run.padded is None else [run.padded]
@@ -39,7 +39,7 @@ class Estimator:
             self._footprints[key] = Footprint(
                 sources, context_bytes, margin, self._figures(run, kernels)
             )
-        return self._footprints[key]
+        return replace(self._footprints[key], context_bytes=context_bytes)
 
     def _whole(self, run: Run, kernels: Kernels) -> Trace:
         """Training and then evaluation, each asked for without the settings that it ignores."""
@@ -58,7 +58,8 @@ class Estimator:
             checkpointing=False,
             optimizer="sgd",
         )
-        return trace.then(self._stage(Request(evaluation, "eval", kernels)))
+        whole = trace.then(self._stage(Request(evaluation, "eval", kernels)))
+        return replace(whole, evaluation=len(trace.events))
 
     def _stage(self, request: Request) -> Trace:
         batch = request.run.micro_batch

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property, partial
-from typing import Any, Protocol, TypeVar
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, TypeVar
 
 from gpufit.memory.allocator import Peaks, highest_failure, replay, smallest_capacity
 from gpufit.memory.trace import Trace
 from gpufit.units import MIB
 
 Figure = TypeVar("Figure")
+Figures = dict[str, Any]  # what a footprint has worked out
 
 
 @dataclass(frozen=True)
@@ -30,14 +31,6 @@ TRACED_MARGIN = Margin(0.05, 64 * MIB)
 STAND_IN_MARGIN = Margin(0.15, 64 * MIB)
 
 
-class Figures(Protocol):
-    """Where a footprint keeps what it has worked out."""
-
-    def __contains__(self, name: str, /) -> bool: ...
-    def __getitem__(self, name: str, /) -> Any: ...
-    def __setitem__(self, name: str, value: Any, /) -> None: ...
-
-
 @dataclass
 class Footprint:
     """The worst of a run's traces. Traces and replays are slow, so each waits until needed."""
@@ -46,6 +39,7 @@ class Footprint:
     context_bytes: int
     margin: Margin
     figures: Figures
+    _replayed: list[tuple[Trace, Peaks]] = field(default_factory=list)  # copies share it
 
     def fits(self, budget_bytes: int) -> bool:
         """Whether `required_bytes` is within the budget, settled by its bounds where possible."""
@@ -92,9 +86,11 @@ class Footprint:
             "margin": self.margin.on(self._capacity),
         }
 
-    @cached_property
+    @property
     def _replays(self) -> list[tuple[Trace, Peaks]]:
-        return [(trace, peaks) for trace in self.traces if (peaks := replay(trace))]
+        if not self._replayed:
+            self._replayed += [(trace, peaks) for trace in self.traces if (peaks := replay(trace))]
+        return self._replayed
 
     def _alive_at_peak(self) -> dict[str, int]:
         trace, peaks = max(self._replays, key=lambda pair: pair[1].allocated)

@@ -72,6 +72,7 @@ class Trace:
     paged_bytes: int = 0  # optimizer state outside torch's allocator
     batch_norm: bool = False  # the model normalises over the samples of a batch
     last_step: int = 0  # the position in `events` where the last optimizer step begins
+    evaluation: int | None = None  # and where the evaluation does
 
     def continued(self, steps: int) -> Trace:
         """With its last step run `steps` more times, since free blocks take a while to settle.
@@ -102,6 +103,7 @@ class Trace:
             self.input_bytes + later.input_bytes,
             self.paged_bytes + later.paged_bytes,
             self.batch_norm or later.batch_norm,
+            self.last_step or len(self.events) + later.last_step,
         )
 
     def without(self, blocks: set[int]) -> Trace:

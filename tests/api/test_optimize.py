@@ -114,3 +114,29 @@ def test_a_file_comes_back_in_its_own_form(folder, name, encode):
     (folder / name).write_bytes(encode(text.format(32, 1, "off")))
     output = gpufit.optimize(name, gpu="4050").output
     assert output.read_bytes() == encode(text.format(16, 2, "on"))
+
+
+def test_grow_undoes_a_fit_for_a_small_gpu(folder):
+    small = gpufit.optimize("config.json", gpu="gtx-1060-3gb")
+    assert "checkpointing" in {change.lever for change in small.changes}
+    assert gpufit.optimize(small.output, gpu="a100-40gb").changes == []
+
+    grown = gpufit.optimize(small.output, gpu="a100-40gb", grow=True)
+    settings = gpufit.inspect(grown.output).settings
+    assert grown.verdict == "fits"
+    assert (settings["global_batch"].value, settings["checkpointing"].value) == (64, False)
+    assert settings["micro_batch"].value == 32
+    assert gpufit.optimize(grown.output, gpu="a100-40gb", grow=True).changes == []
+
+
+def test_grow_still_shrinks_what_is_too_big(folder):
+    plain, grown = (gpufit.optimize("config.json", gpu="4050", grow=on) for on in (False, True))
+    assert grown.changes == plain.changes != []
+
+
+@pytest.mark.parametrize("model", [{}, {"model_name_or_path": "tiny/llama"}])
+def test_grow_needs_a_verified_estimate(write, model):
+    config = write({**model, "per_device_train_batch_size": 8, "gradient_accumulation_steps": 2})
+    result = gpufit.optimize(config, gpu="4050", grow=True)
+    assert (result.verdict, result.changes) == ("unverified", [])
+    assert any("--grow did nothing" in warning for warning in result.warnings)

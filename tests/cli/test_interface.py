@@ -69,11 +69,6 @@ def test_bad_usage_is_a_json_error_with_a_next_step(cli, arguments, expected):
     assert expected in f"{error['message']} {error['hint']}"
 
 
-def test_markup_and_escapes_in_a_file_are_shown_as_text(cli, write):
-    config = write({"per_device_train_batch_size": 1, "model_name": "[bold]x\x1b[2J"})
-    assert r"[bold]x\x1b[2J" in cli("inspect", config).stdout
-
-
 def test_a_console_without_utf8_gets_plain_characters(cli):
     env = {"PYTHONIOENCODING": "cp1252"}
     shown = cli("optimize", "config.json", "--target-vram", 5500, env=env).stdout

@@ -1,0 +1,69 @@
+"""Gather what the report shows beyond a result, and write it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from gpufit.api.assessor import Assessor
+from gpufit.api.concluding import Conclusion
+from gpufit.api.results import Optimization
+from gpufit.api.writing import check_free, save
+from gpufit.configs.dialect import Dialect
+from gpufit.configs.source import Source
+from gpufit.errors import GpufitError
+from gpufit.memory.timeline import timeline
+from gpufit.redaction import secrets_in
+from gpufit.report import charts
+from gpufit.report.page import Section, is_untouched, render
+from gpufit.units import MIB, to_mib
+
+MOST_BATCHES = 7
+
+
+def report_path(report: str | Path, configs: list[Path], force: bool) -> Path:
+    path = Path(report)
+    is_config = path.resolve() in [config.resolve() for config in configs]
+    if is_config or path.suffix.lower() not in (".html", ".htm"):
+        raise GpufitError(f"--report is {report}", "Name a file of its own that ends in .html.")
+    check_free(path, force, is_untouched)
+    return path
+
+
+def write_report(path: Path, ends: list[Conclusion], original: Source) -> None:
+    sections = [_section(end.result, end.traced, end.assessor) for end in ends]
+    save(path, render(sections, list(secrets_in(original.data))))
+
+
+def _section(result: Optimization, configs: dict[str, Dialect], assessor: Assessor) -> Section:
+    if not configs:
+        return Section(result)
+    steps = {}
+    for name, config in configs.items():
+        footprint = assessor.footprint(config)
+        step = timeline(footprint)
+        layers = {part: [size / MIB for size in sizes] for part, sizes in step.parts.items()}
+        title = name.title() if result.changes else "Needs"
+        caption = f"{title}: {to_mib(footprint.required_bytes):,} MiB"
+        steps[caption] = charts.stacked(layers, step.training_share, result.budget_mib)
+    own = {name: config.micro_batch for name, config in configs.items()}
+    batches = _batches(list(own.values()))
+    lines = {name: _by_batch(config, batches, assessor) for name, config in configs.items()}
+    return Section(result, steps, charts.curves(lines, result.budget_mib), own)
+
+
+def _batches(own: Sequence[int]) -> list[int]:
+    """The configs' own, and powers of two around them that are not too close to those."""
+    powers = [1 << n for n in range(max(*own, 4 * min(own)).bit_length())]
+    spread = powers[:: -(-len(powers) // MOST_BATCHES)]
+    return sorted({*own, *(n for n in spread if all(max(n / o, o / n) > 1.4 for o in own))})
+
+
+def _by_batch(config: Dialect, batches: Sequence[int], assessor: Assessor) -> dict[int, int]:
+    required = {}
+    for batch in batches:
+        with suppress(GpufitError):  # a size that the file or the model cannot have is left out
+            sized = config if batch == config.micro_batch else config.at_batch(batch)
+            required[sized.micro_batch] = to_mib(assessor.footprint(sized).required_bytes)
+    return required

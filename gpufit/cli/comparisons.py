@@ -1,0 +1,111 @@
+"""Show several results side by side, a column for each GPU."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from gpufit.cli import render
+from gpufit.cli.output import Piece, say, say_wrapped
+from gpufit.cli.plans import changed_key
+from gpufit.cli.tables import header, say_grid
+from gpufit.text import spelled
+
+if TYPE_CHECKING:
+    from gpufit import Change, Estimate, Memory, Optimization
+
+
+def show_matrix(by_config: Sequence[Sequence[Estimate]]) -> None:
+    """A row for each config. Assumptions are left to `estimate` of a single one."""
+    first, results = by_config[0], [result for row in by_config for result in row]
+    rows = [header("MiB required", *(r.target for r in first)), _budgets(first)]
+    rows += [[str(row[0].config), *map(_cell, row)] for row in by_config]
+    say_grid(rows)
+    warnings = [
+        f"{row[0].config}: {text}" if len(by_config) > 1 else text
+        for row in by_config
+        for text in _gathered((result.target, result.warnings) for result in row)
+    ]
+    bases = {result.basis for result in results if result.memory}
+    say()
+    fitting = sum(result.verdict == "fits" for result in results)
+    basis = f" ({', '.join(sorted(bases))})" if bases else ""
+    say(f"{fitting} of {len(results)} fit{basis}.")
+    assumed = _gathered((r.target, r.assumptions) for r in first) if len(by_config) == 1 else []
+    render.caveats(assumed, warnings)
+
+
+def show_comparison(results: Sequence[Optimization]) -> None:
+    say((str(results[0].config), "bold"), f" on {len(results)} GPUs, in MiB")
+    say()
+    verdicts = [render.verdict(result, with_basis=False) for result in results]
+    sizes: list[list[Piece]] = [
+        header("", *(result.target for result in results)),
+        _budgets(results),
+        ["before", *(_size(result.before) for result in results)],
+        ["after", *(_size(None if result.advice else result.memory) for result in results)],
+        ["verdict", *verdicts],
+        ["basis", *(result.basis for result in results)],
+    ]
+    changes = _changes(results)
+    blank: list[list[Piece]] = [[""] * len(sizes[0])] if changes else []
+    say_grid(sizes + blank + changes)
+    if any(change.affects == "experiment" for result in results for change in result.changes):
+        say(("  * changes the experiment", "yellow"))
+    for result in results:
+        if result.advice:
+            say()
+            say((f"No permitted change makes it fit {result.target}.", "bold red"))
+            say_wrapped("  - ", result.advice)
+    render.caveats(
+        _gathered((result.target, result.assumptions) for result in results),
+        _gathered((result.target, result.warnings) for result in results),
+    )
+
+
+def _changes(results: Sequence[Optimization]) -> list[list[Piece]]:
+    by_key: dict[str, dict[int, Change]] = defaultdict(dict)
+    for column, result in enumerate(results):
+        for change in result.changes:
+            by_key[changed_key(change, result)][column] = change
+    rows = []
+    for key, changes in by_key.items():
+        old = spelled(next(iter(changes.values())).old, "unset")
+        row: list[Piece] = [f"{key}: {old} {render.arrow()}"]
+        for column, result in enumerate(results):
+            unchanged = "-" if result.advice else old
+            row.append(_new_value(changes[column]) if column in changes else (unchanged, "dim"))
+        rows.append(row)
+    return rows
+
+
+def _new_value(change: Change) -> Piece:
+    value = spelled(change.new, "removed")
+    return (f"* {value}", "yellow") if change.affects == "experiment" else value
+
+
+def _budgets(results: Sequence[Estimate]) -> list[Piece]:
+    return ["budget", *(f"{result.budget_mib:,}" for result in results)]
+
+
+def _size(memory: Memory | None) -> str:
+    return f"{memory.required_mib:,}" if memory else "-"
+
+
+def _cell(result: Estimate) -> Piece:
+    verdict, style = render.verdict(result, with_basis=False)
+    return f"{_size(result.memory)} {verdict}" if result.memory else verdict, style
+
+
+def _gathered(texts_by_gpu: Iterable[tuple[str, list[str]]]) -> list[str]:
+    """Each text once, after the names of its GPUs unless it holds for all."""
+    pairs = list(texts_by_gpu)
+    owners: dict[str, list[str]] = defaultdict(list)
+    for gpu, texts in pairs:
+        for text in dict.fromkeys(texts):
+            owners[text].append(gpu)
+    return [
+        text if len(gpus) == len(pairs) else f"{', '.join(gpus)}: {text}"
+        for text, gpus in owners.items()
+    ]

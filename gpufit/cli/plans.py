@@ -1,0 +1,72 @@
+"""Show the plan for one GPU."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from gpufit.cli import render
+from gpufit.cli.output import Piece, say, say_wrapped
+from gpufit.cli.tables import say_table
+from gpufit.text import spelled
+
+if TYPE_CHECKING:
+    from gpufit import Change, Optimization
+
+
+def show_plan(result: Optimization) -> None:
+    render.heading(result)
+    _show_sizes(result)
+    say()
+    if result.advice:
+        say(("No permitted change makes it fit.", "bold red"))
+        say_wrapped("  - ", result.advice)
+    elif result.changes:
+        say_table([_row(change, result) for change in result.changes], right=[1])
+    else:
+        say("  Nothing needs to change." if result.verdict == "fits" else "  Nothing was changed.")
+    if result.memory and not result.advice:
+        say()
+        say(("At the peak:", "bold"))
+        render.breakdown(result.memory)
+    render.caveats(result.assumptions, result.warnings)
+
+
+def show_diff(result: Optimization) -> None:
+    for line in result.diff.rstrip("\n").split("\n"):
+        say((line.expandtabs(), {"+": "green", "-": "red"}.get(line[:1], "")))
+
+
+def changed_key(change: Change, result: Optimization) -> str:
+    return change.key if change.file == result.config else f"{change.file.name}: {change.key}"
+
+
+def _show_sizes(result: Optimization) -> None:
+    before, after = result.before, result.memory
+    if not before or not after:
+        say("  ", f"needs {after.required_mib:,} MiB: " if after else "", render.verdict(result))
+        return
+    largest = max(before.required_mib, after.required_mib)
+
+    def row(name: str, size: int, verdict: Piece) -> list[Piece]:
+        return [name, render.bar(size, largest), f"{size:,} MiB", verdict]
+
+    rows = [row("after" if result.changes else "needs", after.required_mib, render.verdict(result))]
+    if result.changes:
+        too_big = before.required_mib > result.budget_mib
+        rows.insert(0, row("before", before.required_mib, ("too big" if too_big else "", "red")))
+    say_table(rows, right=[2])
+
+
+def _row(change: Change, result: Optimization) -> list[Piece]:
+    saving = change.saves_mib or 0
+    remarks = [
+        f"{'saves' if saving > 0 else 'costs'} {abs(saving):,} MiB" if saving else "",
+        change.reason,
+        "changes the experiment" if change.affects == "experiment" and change.reason else "",
+    ]
+    return [
+        changed_key(change, result),
+        spelled(change.old, "unset"),
+        f"{render.arrow()} {spelled(change.new, 'removed')}",
+        (", ".join(filter(None, remarks)), "yellow" if change.affects == "experiment" else ""),
+    ]

@@ -1,0 +1,69 @@
+"""Columns that keep within the terminal's width without cutting anything off."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Sequence
+
+from gpufit.cli.output import Piece, cells, line_width, say, say_wrapped, styled
+
+Row = Sequence[Piece]
+
+_GAP = 2
+_LEAST_NAME = 12
+
+
+def header(*names: str) -> list[Piece]:
+    return [(name, "bold") for name in names]
+
+
+def say_table(rows: Sequence[Row], right: Container[int] = (), indent: int = 2) -> None:
+    """The columns numbered in `right` are aligned to the right."""
+    widths = _widths(rows)
+    room = line_width() - indent - sum(width + _GAP for width in widths[:-1] if width)
+    for row in rows:
+        *leading, last = _padded(row, widths, right)
+        text, style = styled(row[-1])
+        if cells(text) <= room:
+            say(" " * indent, *leading, last)
+        else:  # a long remark reads better on a line of its own than broken
+            say(" " * indent, *leading)
+            say_wrapped(" " * (indent + 4), [text], text_style=style)
+
+
+def say_grid(rows: Sequence[Row]) -> None:
+    """A name and its values in each row.
+
+    A name too long for its column gets a line of its own, and values that find no room go in a
+    further block.
+    """
+    _, *widths = _widths(rows)
+    room = max(line_width() - 2 - sum(width + _GAP for width in widths), _LEAST_NAME)
+    names = [cells(styled(row[0])[0]) for row in rows]
+    name_width = max(width for width in [0, *names] if width <= room)
+    blocks: list[list[int]] = [[]]
+    for column, width in enumerate(widths):
+        used = 2 + name_width + sum(widths[other] + _GAP for other in blocks[-1])
+        if blocks[-1] and used + _GAP + width > line_width():
+            blocks.append([])
+        blocks[-1].append(column)
+    for block in blocks:
+        if block is not blocks[0]:
+            say()
+        for (name, *values), width in zip(rows, names, strict=True):
+            if width > name_width:
+                say("  ", name)
+            row = ["" if width > name_width else name, *(values[column] for column in block)]
+            sizes = [name_width, *(widths[column] for column in block)]
+            say("  ", *_padded(row, sizes, right=range(1, len(row))))
+
+
+def _widths(rows: Sequence[Row]) -> list[int]:
+    return [max(cells(styled(cell)[0]) for cell in column) for column in zip(*rows, strict=True)]
+
+
+def _padded(row: Row, widths: Sequence[int], right: Container[int]) -> list[Piece]:
+    pieces: list[Piece] = []
+    for column, (text, style) in enumerate(map(styled, row)):
+        padding, gap = " " * (widths[column] - cells(text)), " " * _GAP * bool(widths[column])
+        pieces.append((padding + text + gap if column in right else text + padding + gap, style))
+    return pieces

@@ -1,0 +1,85 @@
+"""Where things go in a chart. The page draws them. Sizes are MiB."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from math import ceil, floor, log10
+
+WIDTH, HEIGHT = 460, 260
+LEFT, RIGHT, TOP, BOTTOM = 56, WIDTH - 10, 14, HEIGHT - 26
+
+
+@dataclass(frozen=True)
+class Dot:
+    x: float
+    y: float
+    batch: int
+    size: int
+
+
+@dataclass(frozen=True)
+class Chart:
+    budget_y: float
+    rows: dict[str, float]  # the label and the height of each grid line
+    columns: dict[str, float]  # the label and the place of each mark on the lower axis
+    areas: dict[str, str] = field(default_factory=dict)  # SVG points, by name
+    lines: dict[str, list[Dot]] = field(default_factory=dict)
+    divider: float | None = None
+
+
+def stacked(layers: Mapping[str, Sequence[float]], training_share: float, budget: int) -> Chart:
+    """Layers over time, the first at the bottom. What follows training is evaluation."""
+    totals = [sum(column) for column in zip(*layers.values(), strict=True)]
+    top = 1.08 * max(*totals, budget)
+
+    def y(size: float) -> float:
+        return _between(BOTTOM, TOP, size / top)
+
+    xs = [_between(LEFT, RIGHT, n / max(len(totals) - 1, 1)) for n in range(len(totals))]
+    areas, below = {}, [0.0] * len(xs)
+    for name, sizes in layers.items():
+        above = [base + size for base, size in zip(below, sizes, strict=True)]
+        outline = zip([*xs, *xs[::-1]], map(y, above + below[::-1]), strict=True)
+        areas[name], below = " ".join(f"{x},{y}" for x, y in outline), above
+    step = next(size for size in _round_sizes(top / 6, top) if size >= top / 6)
+    rows = {f"{size:,}": y(size) for size in range(0, ceil(top), step)}
+    columns = {"training step": _between(LEFT, RIGHT, training_share / 2)}
+    if training_share == 1:
+        return Chart(y(budget), rows, columns, areas)
+    columns["evaluation"] = min(_between(LEFT, RIGHT, (1 + training_share) / 2), RIGHT - 24)
+    return Chart(y(budget), rows, columns, areas, divider=_between(LEFT, RIGHT, training_share))
+
+
+def curves(lines: Mapping[str, Mapping[int, int]], budget: int) -> Chart:
+    """Sizes against batches. Both axes are logarithmic, since both span orders of magnitude."""
+    batches = sorted({batch for line in lines.values() for batch in line})
+    sizes = [budget, *(size for line in lines.values() for size in line.values())]
+    low, high = min(sizes) / 1.3, max(sizes) * 1.3
+
+    def x(batch: int) -> float:
+        return _between(LEFT + 14, RIGHT - 14, _log_share(batch, batches[0], batches[-1]))
+
+    def y(size: float) -> float:
+        return _between(BOTTOM, TOP, _log_share(size, low, high))
+
+    rows = {f"{size:,}": y(size) for size in _round_sizes(low, high) if low <= size <= high}
+    dots = {
+        name: [Dot(x(batch), y(size), batch, size) for batch, size in sorted(line.items())]
+        for name, line in lines.items()
+    }
+    return Chart(y(budget), rows, {f"{batch:,}": x(batch) for batch in batches}, lines=dots)
+
+
+def _between(start: float, end: float, share: float) -> float:
+    return round(start + (end - start) * share, 1)
+
+
+def _log_share(value: float, low: float, high: float) -> float:
+    return log10(value / low) / log10(high / low) if high > low else 0.5
+
+
+def _round_sizes(low: float, high: float) -> list[int]:
+    """1, 2, 5, 10, 20... over at least this range."""
+    powers = range(max(floor(log10(low)), 0), ceil(log10(high)) + 1)
+    return [digit * 10**power for power in powers for digit in (1, 2, 5)]

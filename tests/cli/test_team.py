@@ -1,0 +1,121 @@
+"""Several GPUs at once."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+from yaml import safe_load
+
+import gpufit
+from gpufit.devices import resolve_target
+from tests.fake_nvml.fixture import RTX_4050, build
+
+TEAM = ["--gpu", "rtx-4050-laptop", "--gpu", "rtx-3060", "--gpu", "t4"]
+RULES = ["--strategy", "rules"]
+
+
+@pytest.fixture(scope="module")
+def laptop(tmp_path_factory):
+    """The environment of a machine with an RTX 4050."""
+    library = build(tmp_path_factory.mktemp("nvml"))
+    return {**library, "FAKE_NVML": RTX_4050, "CUDA_VISIBLE_DEVICES": None}
+
+
+def test_each_gpu_gets_the_copy_that_it_would_get_alone(folder, tracer):
+    names = ["rtx-4050-laptop", "rtx-3060", "t4"]
+    together = gpufit.optimize("config.json", gpu=names)
+    copies = [result.output.read_bytes() for result in together]
+    assert len(set(copies)) == 3
+    assert together == [gpufit.optimize("config.json", gpu=name) for name in names]
+    assert copies == [result.output.read_bytes() for result in together]
+
+
+def test_gpus_with_the_same_kernels_share_their_traces(folder, tracer):
+    def traces(gpu):
+        taken = []
+        workload = "workloads.py:classifier"  # never cached on disk
+        gpufit.estimate("classifier.toml", gpu=gpu, workload=workload, progress=taken.append)
+        return len(taken)
+
+    assert traces(["4050", "3060", "4090"]) == traces("4050") > 0
+
+
+def test_one_comparison_shows_them_all_in_80_columns(cli):
+    lines = cli("optimize", "config.json", *TEAM).stdout.splitlines()
+    assert max(map(len, lines)) <= 80
+    assert re.split(r"  +", lines[2].strip()) == ["RTX 4050 Laptop", "RTX 3060 12GB", "T4"]
+    assert [line.split()[1:] for line in lines if "BATCH_SIZE" in line] == [
+        ["64", "→", "4", "8", "16"]
+    ]
+    assert sum(line.startswith("Wrote") for line in lines) == 3
+
+
+def test_a_gpu_that_is_too_small_does_not_hold_back_the_others(cli):
+    arguments = ["config.json", "--gpu", "t4", "--gpu", "a100-80gb", "--keep", "batch,seq-len"]
+    small, large = cli("optimize", *arguments, "--keep", "layers,checkpointing", "--json", status=1)
+    assert (small["verdict"], small["output"]) == ("too_big", None)
+    assert Path(large["output"]).exists()
+
+
+def test_a_wrong_name_or_one_output_for_all_writes_nothing(cli, folder):
+    before = sorted(folder.iterdir())
+    cli("optimize", "config.json", *TEAM, "--gpu", "4051", *RULES, status=2)
+    assert "folder" in cli("optimize", "config.json", *TEAM, "-o", "a.json", status=2).stderr
+    assert sorted(folder.iterdir()) == before
+
+
+def test_apply_takes_the_copy_for_this_machine(cli, laptop):
+    results = cli("optimize", "config.json", *TEAM, *RULES, "--apply", "--json", env=laptop)
+    assert [bool(result["applied"]) for result in results] == [True, False, False]
+    assert Path("config.json").read_bytes() == Path(results[0]["output"]).read_bytes()
+
+
+def test_the_hook_gates_a_matrix_of_configs_and_gpus(cli, write):
+    (hook,) = safe_load((Path(__file__).parents[2] / ".pre-commit-hooks.yaml").read_text())
+    copy = "configs/a_t4_optimized.json"
+    assert re.search(hook["files"], "configs/a.json")
+    assert re.search(hook["exclude"], copy)
+    small = {"TRANSFORMER_CONFIG": {"BATCH_SIZE": 1, "NUM_LAYERS": 1, "D_MODEL": 64}}
+    small["TRANSFORMER_CONFIG"]["MAX_SEQ_LENGTH"] = 8
+    command = [*shlex.split(hook["entry"])[1:], "--gpu", "4050", "--gpu", "a100-80gb"]
+    name = write(small).name
+
+    shown = cli(*command, "config.json", name, status=1).stdout
+    assert re.search(r"config.json +[\d,]+ too big +[\d,]+ fits\n", shown)
+    assert "3 of 4 fit" in shown
+    assert [result["verdict"] for result in cli(*command, name, "--json")] == ["fits"] * 2
+
+
+@pytest.mark.parametrize("name", ["mine.yaml", "mine.json"])
+def test_a_saved_profile_plans_as_the_gpu_itself_does(cli, laptop, name):
+    assert cli("gpus", "--save", name, "--json", env=laptop)["usable_mib"] == 5758
+    here = cli("optimize", "config.json", *RULES, "--json", env=laptop)
+    assert cli("optimize", "config.json", "--gpu", name, *RULES, "--json") == here
+
+
+def test_saving_needs_an_idle_gpu_and_a_free_name(cli, laptop):
+    cli("gpus", "--save", "mine.yaml", status=3)
+    busy = {**laptop, "FAKE_NVML": RTX_4050.replace(",14,", ",4000,")}
+    assert "4,000 MiB" in cli("gpus", "--save", "mine.yaml", env=busy, status=3).stderr
+    assert not Path("mine.yaml").exists()
+    before = Path("gpt2.yaml").read_bytes()
+    assert "--force" in cli("gpus", "--save", "gpt2.yaml", env=laptop, status=2).stderr
+    assert Path("gpt2.yaml").read_bytes() == before
+
+
+def test_two_profiles_of_one_model_get_a_copy_each(write):
+    profile = {"name": "rtx-4050-laptop", "total_mib": 6141, "capability": "8.9"}
+    files = [write({**profile, "usable_mib": mib}, f"{mib}.json") for mib in (5000, 5800)]
+    results = gpufit.optimize("config.json", gpu=[*files, "t4", "T4"], strategy="rules")
+    assert [result.output.stem for result in results] == [
+        "config_rtx_4050_laptop_5000_optimized",
+        "config_rtx_4050_laptop_5800_optimized",
+        "config_t4_optimized",
+    ]
+
+
+@pytest.mark.parametrize("flash", [True, False])
+def test_a_profile_says_whether_its_machine_has_the_flash_kernel(write, flash):
+    profile = write({"total_mib": 6141, "capability": "8.9", "flash": flash})
+    assert resolve_target(gpu=profile).flash == flash
