@@ -14,7 +14,7 @@ import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
-from statistics import median
+from statistics import mean, median
 
 import psutil
 
@@ -69,6 +69,20 @@ def gpufit(arguments: str) -> list[str]:
     return [*GPUFIT, *arguments.split()]
 
 
+def three_gpus(config: str) -> list[tuple[str, float, float]]:
+    """Against the mean of the three alone. They have the same kernels, but get different plans."""
+    options = [f"--gpu {name}" for name in ("rtx-4050-laptop", "rtx-3060", "rtx-4090")]
+    times: dict[str, list[float]] = {"cold": [], "cached": []}
+    for chosen in (*options, " ".join(options)):
+        command = gpufit(f"optimize {config} {chosen}")
+        times["cold"].append(seconds(command, 1, cold=True))
+        times["cached"].append(seconds(command, 5))
+    return [
+        (f"{kind} {config}, three GPUs / one", together / mean(alone), 1.5)
+        for kind, (*alone, together) in times.items()
+    ]
+
+
 def measure() -> list[tuple[str, float, float]]:
     """What was measured, its ratio, and the goal."""
     optimize = gpufit("optimize gpt2.yaml --gpu 4050")
@@ -90,6 +104,9 @@ def measure() -> list[tuple[str, float, float]]:
     rows.append(("cold estimate of GPT-2 / accelerate", estimate / accelerate, 1.3))
     planning = seconds(gpufit("optimize 1b.json --gpu rtx-4090"), 3, cold=True)
     rows.append(("cold optimize of 1B / accelerate", planning / accelerate, 2.5))
+
+    for config in ("gpt2.yaml", "1b.json"):
+        rows += three_gpus(config)
 
     half, _ = run(gpufit("estimate half-70b.json --gpu h200"), cold=True, watch=True)
     whole, ram = run(gpufit("estimate 70b.json --gpu h200"), cold=True, watch=True)

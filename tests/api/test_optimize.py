@@ -116,22 +116,25 @@ def test_a_file_comes_back_in_its_own_form(folder, name, encode):
     assert output.read_bytes() == encode(text.format(16, 2, "on"))
 
 
-def test_grow_undoes_a_fit_for_a_small_gpu(folder):
-    small = gpufit.optimize("config.json", gpu="gtx-1060-3gb")
-    assert "checkpointing" in {change.lever for change in small.changes}
-    assert gpufit.optimize(small.output, gpu="a100-40gb").changes == []
+def test_grow_uses_a_roomier_gpu_at_the_same_effective_batch(write):
+    sizes = {"NUM_LAYERS": 1, "D_MODEL": 64, "MAX_SEQ_LENGTH": 256}
+    config = write(
+        {
+            "TRANSFORMER_CONFIG": {**sizes, "BATCH_SIZE": 2, "GRADIENT_ACCUMULATION_STEPS": 32},
+            "OPTIMIZATION": {"USE_GRADIENT_CHECKPOINTING": True},
+        }
+    )
+    assert gpufit.optimize(config, gpu="t4").changes == []
 
-    grown = gpufit.optimize(small.output, gpu="a100-40gb", grow=True)
+    grown = gpufit.optimize(config, gpu="t4", grow=True)
     settings = gpufit.inspect(grown.output).settings
     assert grown.verdict == "fits"
     assert (settings["global_batch"].value, settings["checkpointing"].value) == (64, False)
     assert settings["micro_batch"].value == 32
-    assert gpufit.optimize(grown.output, gpu="a100-40gb", grow=True).changes == []
+    assert gpufit.optimize(grown.output, gpu="t4", grow=True).changes == []
 
-
-def test_grow_still_shrinks_what_is_too_big(folder):
-    plain, grown = (gpufit.optimize("config.json", gpu="4050", grow=on) for on in (False, True))
-    assert grown.changes == plain.changes != []
+    shrunk = [gpufit.optimize(grown.output, gpu="4050", grow=on).changes for on in (False, True)]
+    assert shrunk[0] == shrunk[1] != []
 
 
 @pytest.mark.parametrize("model", [{}, {"model_name_or_path": "tiny/llama"}])
