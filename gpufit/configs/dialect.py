@@ -198,6 +198,10 @@ class Dialect(Settings, ABC):
     def with_chunked_loss(self) -> Step | None:
         return None
 
+    @property
+    def chunked_loss_can_cost(self) -> bool:
+        return False
+
     def with_optimizer(self) -> Step | None:
         return None
 

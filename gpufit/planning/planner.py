@@ -61,8 +61,9 @@ class Planner:
         return self._lean_fits(self.smallest(start))
 
     def leanest(self, plan: Plan) -> list[Plan]:
-        """The plans that could need least in tier 1. Autocast can cost memory, so there are two."""
-        switched = self._choices(self._pulled(plan, "checkpointing", "chunked-loss"), ["precision"])
+        """The plans that could need least in tier 1: several, since some levers can cost memory."""
+        sure = ["checkpointing"] + ["chunked-loss"] * (not plan.config.chunked_loss_can_cost)
+        switched = self._choices(self._pulled(plan, *sure), ["chunked-loss", "precision"])
         return [
             self._with_least_eval(self._with_batch(option, self._batch_sizes(option)[0]))
             for option in reversed(switched)

@@ -79,5 +79,13 @@ def test_a_kept_lever_is_never_pulled():
     assert changed["TRANSFORMER_CONFIG.NUM_LAYERS"] == 7
 
 
+def test_allowing_a_loss_that_costs_memory_does_not_lose_a_fit():
+    def fits(config):
+        return config.micro_batch == 1 and not config.source.flag("use_liger_kernel")
+
+    planner = Planner(fits, resolve_target(gpu="4050"), Levers.parse((), ["chunked-loss"]), True)
+    assert edits(*planner.plan(Plan(read(TRAINER, "tiny/llama"))).steps) == {BATCH: 1, STEPS: 16}
+
+
 def test_a_budget_in_doubt_justifies_no_cut():
     assert plan(PLAIN, 0.7, may_cut=False) is None

@@ -188,6 +188,11 @@ class Trainer(Dialect):
         step = self.step("chunked-loss", {key: True}, "numerics", "keeps no logits", [warning])
         return replace(step, opt_in=True)
 
+    @property
+    def chunked_loss_can_cost(self) -> bool:
+        """A fused loss sums a trained head's gradient in fp32, which few logits do not outweigh."""
+        return not self.uses_adapters
+
     def repairs(self, capability: Capability) -> list[Step]:
         if capability >= AMPERE:
             return []
