@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -101,7 +102,7 @@ def optimize(  # type: ignore[misc]  # it names the options
     with tracing(progress) as estimator:
         ends = [plan(Assessor(target, estimator)) for target in targets]
         if not dry_run:
-            group = " ".join(slugs) if len(slugs) > 1 else None
+            group = os.urandom(8).hex() if len(slugs) > 1 else None
             ends = [_saved(*pair, old, force, group) for pair in zip(ends, paths, strict=True)]
         if page:
             write_report(page, ends, original.source)
