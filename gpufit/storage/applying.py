@@ -5,22 +5,16 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gpufit.errors import GpufitError
-from gpufit.storage.atomic import Write, write_all
+from gpufit.storage import bounds
+from gpufit.storage.atomic import Write, discard, write_all
 from gpufit.storage.choosing import LocalTarget, choose, no_gpu
-from gpufit.storage.files import (
-    command,
-    digest,
-    here,
-    locate,
-    mode_of,
-    new_backup_path,
-    read,
-    shown,
-)
-from gpufit.storage.ledger import open_ledger
-from gpufit.storage.naming import KnownTargets, NamedCopy
-from gpufit.storage.record import ApplyEntry, CopyEntry, Record, best_entry
+from gpufit.storage.files import AccessError, digest, here, locate, mode_of, new_backup_path, shown
+from gpufit.storage.journal import Journal, journal_path
+from gpufit.storage.ledger import Ledger, open_ledger, telling_news, tidy_around
+from gpufit.storage.naming import KnownTargets
+from gpufit.storage.record import ApplyEntry, load
+from gpufit.storage.recovery import discard_spare, drop_applies
+from gpufit.storage.vetting import vetted
 
 
 @dataclass(frozen=True)
@@ -47,84 +41,65 @@ def apply(
     `file` is either of the two; by default, the last copy made from the current folder.
     The two functions are only called where there is a choice to make.
     """
-    cwd = here()
-    found = choose(file and locate(file), local_target, known_targets)
-    config, copy = locate(found.config), found.copy
-    with open_ledger(config.parent, [cwd]) as ledger:
-        old, new = read(config), read(copy)
-        if new is None:
-            raise GpufitError(
-                "this optimized copy no longer exists",
-                "Run `gpufit optimize` again.",
-                file=shown(copy),
-            )
-        if old is None:
-            raise GpufitError(
-                "this config no longer exists",
-                f"Use {shown(copy)} as it is.",
-                file=shown(config),
-            )
-        entry = None if isinstance(found, NamedCopy) else _authority(ledger.main, config, copy, new)
-        if old == new:
-            return Applied(config, copy, backup=None, changed=False)
-        if not force:
-            if entry is None:
-                raise GpufitError(
-                    f"nothing shows that this config has not changed since {copy.name} was made",
-                    "There is no record of that copy here. Run `gpufit optimize` again, "
-                    "or apply it anyway, with a backup:",
-                    file=shown(config),
-                    choices=[command("apply", copy, "--force")],
-                )
-            _check_unchanged(entry, old, new, ledger.main)
-
-        backup_path = new_backup_path(config) if backup else None
-        applied = ApplyEntry(config, digest(old), digest(new), backup_path)
-        for record in ledger.records:
-            record.applies.append(replace(applied, started_here=record.folder == cwd))
-        warnings = ledger.warnings()
-        # The config goes last: whenever it is new, its backup and the record exist.
-        backups = [Write(backup_path, old, mode_of(config))] if backup_path else []
-        write_all([*backups, *ledger.writes(), Write(config, new)])
-    return Applied(config, copy, backup_path, changed=True, warnings=warnings)
+    file = file and locate(file)
+    with telling_news() as news:
+        tidy_around(file, news)
+        found = choose(file, local_target, known_targets)
+        config, backup_path = locate(found.config), None
+        # First without the locks, so that they are only made where there is something to write.
+        old, new = vetted(found, load(config.parent), file, force)
+        if old != new:
+            with open_ledger(config.parent, [here()], news) as ledger:
+                old, new = vetted(found, ledger.main, file, force)
+                if old != new:
+                    backup_path = _replace(config, old, new, ledger, backup)
+    return Applied(config, found.copy, backup_path, old != new, tuple(news.warnings))
 
 
-def _authority(record: Record, config: Path, copy: Path, content: bytes) -> CopyEntry:
-    """Other records only point the way. The one beside the config decides if it is written."""
-    entries = [entry for entry in record.copies if (entry.config, entry.copy) == (config, copy)]
-    if not entries:
-        raise record.missing(
-            f"the record beside this config does not know {shown(copy)}",
-            "Run `gpufit optimize` on it again.",
-            config,
+def _replace(config: Path, old: bytes, new: bytes, ledger: Ledger, backup: bool) -> Path | None:
+    if backup:
+        _drop_void_applies(config, old, ledger)
+    ledger.drop_stale_pointers(config)
+    bounds.trust_link(ledger.main, config)
+
+    backup_path = new_backup_path(config) if backup else None
+    entry = ApplyEntry(config, digest(old), digest(new), backup_path)
+    earlier = len(ledger.main.applies_to(config))
+    name = backup_path.name if backup_path else None
+    journal = Journal("apply", config.name, digest(old), digest(new), earlier, name)
+    for record in [*ledger.others, ledger.main]:
+        record.applies.append(replace(entry, started_here=record.folder == here()))
+    write_all(
+        [
+            *ledger.writes(*ledger.others),  # they lead the next command to the journal
+            journal.write(config.parent),
+            *ledger.writes(ledger.main),
+            *([Write(backup_path, old, mode_of(config))] if backup_path else []),
+            Write(config, new),  # last: whenever it is new, its backup and the record exist
+        ]
+    )
+    discard(journal_path(config.parent))
+    if not _is_recorded_here(entry):
+        ledger.news.warn(
+            "the current folder's record could not be written, so restore needs the config's path"
         )
-    return best_entry(entries, content)
+    return backup_path
 
 
-def _check_unchanged(entry: CopyEntry, old: bytes, new: bytes, record: Record) -> None:
-    again = "Run `gpufit optimize` again"
-    if digest(old) != entry.config_sha256:
-        applied = any(
-            (done.config, done.after_sha256) == (entry.config, digest(old))
-            for done in record.applies
+def _is_recorded_here(entry: ApplyEntry) -> bool:
+    try:
+        return entry in load(here()).applies
+    except AccessError:
+        return False
+
+
+def _drop_void_applies(config: Path, content: bytes, ledger: Ledger) -> None:
+    """An apply that left no trace on the config would cost a backup and a restore of its own."""
+    pending = ledger.main.applies_to(config)
+    while pending and pending[-1].before_sha256 == digest(content):
+        discard_spare(pending.pop().backup, config, ledger.news)
+        drop_applies(ledger.main, config, len(pending))
+        ledger.news.warn(
+            f"an earlier apply to {shown(config)} was cut short or undone by hand; "
+            "this one takes its place"
         )
-        raise GpufitError(
-            f"this config has changed since {entry.copy.name} was made from it",
-            f"{'Another copy was applied: run `gpufit restore` first' if applied else again}, "
-            "or replace it anyway with --force.",
-            file=shown(entry.config),
-        )
-    if digest(new) != entry.copy_sha256:
-        raise GpufitError(
-            "this copy was edited since gpufit wrote it, so the verdict no longer covers it",
-            "Check it with `gpufit estimate`, then apply it with --force.",
-            file=shown(entry.copy),
-        )
-    for path, sha256 in entry.companions.items():
-        content = read(path)
-        if content is None or digest(content) != sha256:
-            raise GpufitError(
-                f"{entry.copy.name} needs this file, which is missing or has changed",
-                f"{again}, or apply anyway with --force.",
-                file=shown(path),
-            )

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gpufit.storage.files import AccessError, explained, mode_of, read
+from gpufit.storage.files import AccessError, explained, mode_of, read, through_links
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,9 @@ def write_all(writes: Sequence[Write]) -> None:
     """Put everything on the disk under temporary names, then rename in the order given."""
     staged: list[tuple[Write, Path, bytes | None]] = []
     done: list[tuple[Write, bytes | None]] = []
+    for folder in {through_links(write.path).parent for write in writes}:
+        for stray in strays(folder):
+            discard(stray)
     try:
         for write in writes:
             try:
@@ -33,18 +36,27 @@ def write_all(writes: Sequence[Write]) -> None:
                 if not write.optional:
                     raise
         for write, temporary, before in staged:
-            _commit(temporary, write.path)
+            _commit(temporary, write)
             done.append((write, before))
-    except AccessError:
-        _undo(done)
+    except AccessError as error:
+        if not _undo(done):
+            error.hint = f"{error.hint} Not all could be taken back: run the command again."
         raise
     finally:
         for _, temporary, _ in staged:
-            _discard(temporary)
+            discard(temporary)
+
+
+def strays(folder: Path) -> list[Path]:
+    """The temporary files in a folder."""
+    try:
+        return list(folder.glob(f".gpufit-{'[0-9a-f]' * 12}.tmp"))
+    except OSError:
+        return []
 
 
 def _stage(write: Write) -> Path:
-    destination = _through_links(write.path)
+    destination = through_links(write.path)
     temporary = destination.with_name(f".gpufit-{os.urandom(6).hex()}.tmp")
     with explained("write", write.path):
         exists = destination.exists()
@@ -65,14 +77,16 @@ def _stage(write: Write) -> Path:
                 with suppress(OSError):  # some file systems have no modes
                     temporary.chmod(mode)  # what the umask took off
         except BaseException:
-            _discard(temporary)
+            discard(temporary)
             raise
     return temporary
 
 
-def _commit(temporary: Path, path: Path) -> None:
-    with explained("write", path):
-        temporary.replace(_through_links(path))
+def _commit(temporary: Path, write: Write) -> None:
+    if not os.path.lexists(temporary):  # a link leads to a folder where another run may tidy up
+        temporary = _stage(write)
+    with explained("write", write.path):
+        temporary.replace(through_links(write.path))
     # So that the renames keep their order through a power cut. Windows cannot open a folder.
     with suppress(OSError):
         folder = os.open(temporary.parent, os.O_RDONLY)
@@ -82,20 +96,19 @@ def _commit(temporary: Path, path: Path) -> None:
             os.close(folder)
 
 
-def _undo(done: list[tuple[Write, bytes | None]]) -> None:
+def _undo(done: list[tuple[Write, bytes | None]]) -> bool:
     # Stopping at a failure leaves a prefix of the writes, as a kill would.
-    with suppress(AccessError, OSError):
+    try:
         for write, before in reversed(done):
             if before is None:
-                _through_links(write.path).unlink()
+                through_links(write.path).unlink()
             else:
-                write_all([replace(write, content=before, mode=None)])
+                write_all([replace(write, content=before, mode=None, optional=False)])
+    except (AccessError, OSError):
+        return False
+    return True
 
 
-def _discard(temporary: Path) -> None:
+def discard(path: Path) -> None:
     with suppress(OSError):
-        temporary.unlink()
-
-
-def _through_links(path: Path) -> Path:
-    return Path(os.path.realpath(path))
+        path.unlink()

@@ -9,8 +9,9 @@ from types import MappingProxyType
 
 from gpufit.errors import GpufitError
 from gpufit.storage.atomic import Write, write_all
+from gpufit.storage.bounds import trust_link
 from gpufit.storage.files import AccessError, digest, explained, here, locate, mode_of, read, shown
-from gpufit.storage.ledger import open_ledger
+from gpufit.storage.ledger import open_ledger, telling_news
 from gpufit.storage.record import CopyEntry, Record, load
 
 
@@ -51,26 +52,34 @@ def save_copy(
     for path in files:
         _protect_original(path, original)
 
-    with open_ledger(output.parent, [original.parent, cwd]) as ledger:
-        if not force:
-            for path, content in files.items():
-                _protect_foreign(path, content, ledger.records)
-        for record in ledger.records:
+    def protect_foreign() -> None:
+        for path, content in [] if force else files.items():
+            _protect_foreign(path, content, {output.parent, original.parent, cwd})
+
+    protect_foreign()  # so that a refusal makes no folder
+    with telling_news() as news, open_ledger(output.parent, [original.parent, cwd], news) as ledger:
+        protect_foreign()
+        records = [*ledger.others, ledger.main]
+        for record in records:
             _remember(entry, record, started_here=record.folder == cwd)
-        warnings = ledger.warnings()
+            trust_link(record, original)
         # Records first: they keep the earlier hashes, so a kill leaves no file unaccounted for.
-        write_all([*ledger.writes(), *(Write(path, data, mode) for path, data in files.items())])
-    return warnings
+        copies = [Write(path, content, mode) for path, content in files.items()]
+        write_all([*ledger.writes(*records), *copies])
+    return tuple(news.warnings)
 
 
 def was_optimized(path: Path, content: bytes, target: str) -> bool:
     """Whether the record beside `path` knows `content` as gpufit's output for `target`."""
-    try:
-        entries = load(locate(path).parent).copies
-    except AccessError:
-        return False
-    sha256 = digest(content)
+    sha256, entries = digest(content), _copies_in(locate(path).parent)
     return any(entry.copy_sha256 == sha256 and entry.target == target for entry in entries)
+
+
+def _copies_in(folder: Path) -> list[CopyEntry]:
+    try:
+        return load(folder).copies
+    except AccessError:
+        return []
 
 
 def _protect_original(path: Path, original: Path) -> None:
@@ -83,14 +92,14 @@ def _protect_original(path: Path, original: Path) -> None:
             )
 
 
-def _protect_foreign(path: Path, content: bytes, records: list[Record]) -> None:
+def _protect_foreign(path: Path, content: bytes, folders: set[Path]) -> None:
     existing = read(path)
     if existing is None or existing == content:
         return
     written = {
         sha256
-        for record in records
-        for entry in record.copies
+        for folder in folders
+        for entry in _copies_in(folder)
         for name, sha256 in [(entry.copy, entry.copy_sha256), *entry.companions.items()]
         if name == path
     }

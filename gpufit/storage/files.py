@@ -27,6 +27,10 @@ def locate(path: Path) -> Path:
     return Path(os.path.realpath(path.parent)) / path.name
 
 
+def through_links(path: Path) -> Path:
+    return Path(os.path.realpath(path))
+
+
 def here() -> Path:
     try:
         return Path(os.path.realpath(Path.cwd()))
@@ -45,12 +49,15 @@ def command(name: str, path: Path, *flags: str) -> list[str]:
     return ["gpufit", name, f".{os.sep}{text}" if text.startswith("-") else text, *flags]
 
 
-def read(path: Path) -> bytes | None:
+def read(path: Path, limit: int | None = None) -> bytes | None:
     """The content, or None if there is no such file."""
     with explained("read", path):
         try:
-            if not stat.S_ISREG(path.stat().st_mode):
+            status = path.stat()
+            if not stat.S_ISREG(status.st_mode):
                 raise GpufitError("not a regular file", "Give a file's path.", file=shown(path))
+            if limit is not None and status.st_size > limit:
+                raise GpufitError("far too large", "Check the path.", file=shown(path))
             return path.read_bytes()
         except (FileNotFoundError, NotADirectoryError):
             return None

@@ -13,9 +13,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from gpufit.errors import GpufitError
-from gpufit.storage.files import digest, read, shown
+from gpufit.storage.files import AccessError, digest, read, shown
 
 VERSION = 1
+_MOST_BYTES = 2**26  # well over 100,000 entries
 _T = TypeVar("_T")
 
 
@@ -51,15 +52,25 @@ class Record:
     folder: Path
     copies: list[CopyEntry] = field(default_factory=list)
     applies: list[ApplyEntry] = field(default_factory=list)
-    damaged: bytes | None = None  # the file's content, if it made no sense
+    links: dict[Path, str] = field(default_factory=dict)  # see bounds.py
+    damaged: bool = False
 
     @property
     def path(self) -> Path:
         return self.folder / ".gpufit" / "record.json"
 
+    def applies_to(self, config: Path) -> list[ApplyEntry]:
+        return [entry for entry in self.applies if entry.config == config]
+
+    def forget(self, config: Path, keep: int) -> bool:
+        """Drop all but the config's first `keep` applies. Returns whether there were more."""
+        dropped = [i for i, entry in enumerate(self.applies) if entry.config == config][keep:]
+        self.applies = [entry for i, entry in enumerate(self.applies) if i not in dropped]
+        return bool(dropped)
+
     def missing(self, message: str, hint: str, file: Path | None = None) -> GpufitError:
         """The error for an entry that is not here, which damage would explain."""
-        if self.damaged is None:
+        if not self.damaged:
             return GpufitError(message, hint, file=file and shown(file))
         return GpufitError(
             "this record is damaged",
@@ -77,7 +88,12 @@ def best_entry(entries: list[CopyEntry], content: bytes | None) -> CopyEntry:
 
 def load(folder: Path) -> Record:
     record = Record(folder)
-    content = read(record.path)
+    try:
+        content = read(record.path, _MOST_BYTES)
+    except AccessError:
+        raise
+    except GpufitError:  # too large, or not a file
+        return Record(folder, damaged=True)
     if content is None:
         return record
     try:
@@ -91,9 +107,10 @@ def load(folder: Path) -> Record:
             )
         copies = [_parse_copy(item, folder) for item in _typed(data["copies"], list)]
         applies = [_parse_apply(item, folder) for item in _typed(data["applies"], list)]
+        links = _parse_hashes(data.get("links", {}), folder)
     except (ValueError, KeyError, TypeError, RecursionError):
-        return Record(folder, damaged=content)
-    return Record(folder, copies, applies)
+        return Record(folder, damaged=True)
+    return Record(folder, copies, applies, links)
 
 
 def dump(record: Record) -> bytes:
@@ -127,7 +144,14 @@ def dump(record: Record) -> bytes:
         for entry in record.applies
     ]
     data = {"version": VERSION, "copies": copies, "applies": applies}
+    if record.links:
+        data["links"] = {name(path): stamp for path, stamp in record.links.items()}
     return f"{json.dumps(data, indent=2)}\n".encode()
+
+
+def is_backup_name(name: str, config: str) -> bool:
+    """Backups get deleted, so nothing but one beside its config may pass for one."""
+    return bool(re.fullmatch(re.escape(config) + r"\.backup(\.\d+)?", name))
 
 
 def _parse_copy(item: Any, folder: Path) -> CopyEntry:
@@ -137,10 +161,7 @@ def _parse_copy(item: Any, folder: Path) -> CopyEntry:
         copy=_parse_path(item["copy"], folder),
         copy_sha256=_typed(item["copy_sha256"], str),
         target=_typed(item["target"], str),
-        companions={
-            _parse_path(name, folder): _typed(sha256, str)
-            for name, sha256 in _typed(item["companions"], dict).items()
-        },
+        companions=_parse_hashes(item["companions"], folder),
         started_here=_typed(item["started_here"], bool),
         group=None if item.get("group") is None else _typed(item["group"], str),
     )
@@ -148,10 +169,7 @@ def _parse_copy(item: Any, folder: Path) -> CopyEntry:
 
 def _parse_apply(item: Any, folder: Path) -> ApplyEntry:
     config, backup = _parse_path(item["config"], folder), item["backup"]
-    # restore deletes this file, so it can only be a backup that lies beside its config.
-    if backup is not None and not re.fullmatch(
-        re.escape(config.name) + r"\.backup(\.\d+)?", backup
-    ):
+    if backup is not None and not is_backup_name(backup, config.name):
         raise ValueError(backup)
     return ApplyEntry(
         config=config,
@@ -160,6 +178,11 @@ def _parse_apply(item: Any, folder: Path) -> ApplyEntry:
         backup=backup and config.with_name(backup),
         started_here=_typed(item["started_here"], bool),
     )
+
+
+def _parse_hashes(item: Any, folder: Path) -> dict[Path, str]:
+    pairs = _typed(item, dict).items()
+    return {_parse_path(name, folder): _typed(sha256, str) for name, sha256 in pairs}
 
 
 def _parse_path(name: Any, folder: Path) -> Path:

@@ -2,16 +2,29 @@
 
 from __future__ import annotations
 
+import os
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from gpufit.errors import GpufitError
-from gpufit.storage.atomic import Write, write_all
-from gpufit.storage.files import digest, here, locate, mode_of, new_backup_path, read, shown
-from gpufit.storage.ledger import open_ledger
+from gpufit.storage import bounds
+from gpufit.storage.atomic import Write, discard, write_all
+from gpufit.storage.files import (
+    AccessError,
+    digest,
+    here,
+    locate,
+    mode_of,
+    new_backup_path,
+    read,
+    shown,
+)
+from gpufit.storage.journal import Journal, journal_path
+from gpufit.storage.ledger import Ledger, open_ledger, telling_news, tidy_around
 from gpufit.storage.naming import readings
 from gpufit.storage.record import ApplyEntry, Record, load
+from gpufit.storage.recovery import News
 
 
 @dataclass(frozen=True)
@@ -29,54 +42,76 @@ class Restored:
 
 def restore(config: Path | None = None, *, force: bool = False) -> Restored:
     """Undo the last apply to `config`; by default, the last apply from the current folder."""
-    cwd = here()
-    config = _last_applied(cwd) if config is None else _config_meant(locate(config))
-    _pending(load(config.parent), config)  # fails before a lock is made in an unrelated folder
-    with open_ledger(config.parent, [cwd]) as ledger:
-        current = read(config)
-        current_sha256 = None if current is None else digest(current)
-        pending = _pending(ledger.main, config)
-        if current is not None and current_sha256 == pending[-1].before_sha256:
-            undone, earlier = pending[-1:], current  # undone by hand, or an apply was cut short
-        else:
-            undone, earlier = _way_back(pending, force)
-        changed = earlier != current
-        edited = current_sha256 != undone[0].after_sha256
-        if changed and edited and not force:
-            raise GpufitError(
-                f"this config {'was deleted' if current is None else 'has changed'} "
-                "since it was applied",
-                "Restore it anyway with --force, which keeps any edited version in a backup.",
-                file=shown(config),
-            )
+    named = config and locate(config)
+    with telling_news() as news:
+        tidy_around(named, news)
+        config = _last_applied(news) if named is None else _config_meant(named)
+        kept, changed = None, False
+        # Where tidying up has settled the last apply, the one before it is not meant.
+        if config not in news.undone:
+            record = load(config.parent)
+            _pending(record, config)  # fails before a lock is made in an unrelated folder
+            if named != config:
+                bounds.check_config(record, config, "restore", force)
+            others = [here()] if os.path.lexists(Record(here()).path) else []
+            with open_ledger(config.parent, others, news) as ledger:
+                if config not in news.undone:
+                    kept, changed = _undo_last(config, ledger, force)
+    return Restored(config, kept, changed, tuple(news.warnings))
 
-        writes, kept = [], None
-        spent = undone[0].backup if _backed_up(undone[0]) is not None else None
-        if changed and edited and current is not None:
-            kept = new_backup_path(config)
-            writes.append(Write(kept, current, mode_of(config)))
-        if changed:
-            mode = mode_of(spent) if current is None and spent else None
-            writes.append(Write(config, earlier, mode))
-        for record in ledger.records:
-            _forget(undone, record)
-        warnings = ledger.warnings()
-        # The backup goes last, once the config has its content again.
-        write_all([*writes, *ledger.writes()])
+
+def _undo_last(config: Path, ledger: Ledger, force: bool) -> tuple[Path | None, bool]:
+    """Returns the backup of an edited config, and whether the config changed."""
+    current = read(config)
+    sha256 = None if current is None else digest(current)
+    pending = _pending(ledger.main, config)
+    if current is not None and sha256 == pending[-1].before_sha256:
+        undone, earlier = pending[-1:], current  # by hand
+    else:
+        undone, earlier = _way_back(pending, force)
+    changed = earlier != current
+    edited = sha256 != undone[0].after_sha256
+    if changed and edited and not force:
+        raise GpufitError(
+            f"this config {'was deleted' if current is None else 'has changed'} "
+            "since it was applied",
+            "Restore it anyway with --force, which keeps any edited version in a backup.",
+            file=shown(config),
+        )
+
+    writes, kept = [], None
+    spent = undone[0].backup if _backed_up(undone[0]) is not None else None
+    if changed and edited and current is not None:
+        kept = new_backup_path(config)
+        writes.append(Write(kept, current, mode_of(config)))
+    if changed:
+        writes.append(Write(config, earlier, mode_of(spent) if current is None and spent else None))
+    left = len(pending) - len(undone)
+    ledger.main.forget(config, left)
+    backups = (path.name if path else None for path in (kept, spent))
+    journal = Journal("restore", config.name, sha256, digest(earlier), left, *backups)
+    write_all([journal.write(config.parent), *writes, *ledger.writes(ledger.main)])
+    # The backup goes once the config has its content again. If it stays, so does the journal.
+    with suppress(OSError):
         if spent:
-            with suppress(OSError):
-                spent.unlink()
-    return Restored(config, kept, changed, warnings)
+            spent.unlink()
+        discard(journal_path(config.parent))
+    # Until now these led the next command to the journal. A stale one does no harm.
+    with suppress(AccessError):
+        write_all(ledger.writes(*ledger.drop_stale_pointers(config)))
+    return kept, changed
 
 
-def _last_applied(cwd: Path) -> Path:
-    record = load(cwd)
+def _last_applied(news: News) -> Path:
+    if news.undone:
+        return news.undone[-1]
+    record = load(here())
     started_here = [entry for entry in record.applies if entry.started_here]
     for entry in reversed(record.applies + started_here):
         config = locate(entry.config)
         beside = load(config.parent)
         # It may have been undone from another folder.
-        if entry in beside.applies or beside.damaged is not None:
+        if entry in beside.applies or beside.damaged:
             return config
     raise record.missing(
         "no apply from this folder is left to undo", "Give the path of the config to restore."
@@ -93,7 +128,7 @@ def _config_meant(file: Path) -> Path:
 
 
 def _pending(record: Record, config: Path) -> list[ApplyEntry]:
-    entries = [entry for entry in record.applies if entry.config == config]
+    entries = record.applies_to(config)
     if not entries:
         raise record.missing(
             "no apply to this config is left to undo",
@@ -127,11 +162,3 @@ def _way_back(pending: list[ApplyEntry], force: bool) -> tuple[list[ApplyEntry],
 def _backed_up(entry: ApplyEntry) -> bytes | None:
     content = read(entry.backup) if entry.backup else None
     return content if content is not None and digest(content) == entry.before_sha256 else None
-
-
-def _forget(undone: list[ApplyEntry], record: Record) -> None:
-    record.applies.reverse()  # of two equal entries, the newer is the one undone
-    for entry in undone:
-        if entry in record.applies:
-            record.applies.remove(entry)
-    record.applies.reverse()

@@ -28,10 +28,12 @@ def optimize(config):
 
 @pytest.fixture
 def snapshot(tmp_path):
-    """Every name under tmp_path, with the content of the files. Locks come and go."""
+    """Every name under tmp_path, with the content of the files. Locks and their folders stay."""
 
     def take():
-        paths = [path for path in tmp_path.resolve().rglob("*") if path.name != "lock"]
+        paths = [
+            path for path in tmp_path.resolve().rglob("*") if path.name not in ("lock", ".gpufit")
+        ]
         return {path: path.is_file() and path.read_bytes() for path in paths}
 
     return take

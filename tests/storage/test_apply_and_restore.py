@@ -129,6 +129,17 @@ def test_restore_after_an_undo_by_hand_changes_nothing(config, optimize):
     assert not restore().changed
 
 
+def test_an_apply_undone_by_hand_gives_way_to_the_next(config, optimize):
+    optimize()
+    backup = apply().backup
+    config.write_bytes(b"original")
+    again = apply()
+    assert "undone by hand" in again.warnings[0]
+    assert again.backup == backup
+    assert restore().changed
+    assert not list(Path().glob("*.backup*"))
+
+
 @pytest.mark.parametrize("fate", ["--no-backup", "missing", "altered"])
 def test_restore_says_what_became_of_the_backup(config, optimize, fate):
     optimize()

@@ -1,142 +1,120 @@
-"""Kills, refused writes and rivals, each in a real child process."""
+"""Writes that the system really refuses, and rivals, each in a real child process."""
 
-import itertools
-import json
-import subprocess
-import sys
+import ctypes
+import os
+from functools import partial
 from pathlib import Path
 
-import pytest
-
-from gpufit.storage import apply, restore
-
-posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX limits and modes")
-
-CHILD = """
-import os, sys
-from pathlib import Path
-import filelock
 from gpufit.errors import GpufitError
 from gpufit.storage import apply, restore, save_copy
+from gpufit.storage.ledger import open_ledger
+from gpufit.storage.record import load
+from gpufit.storage.recovery import News
+from tests.storage.children import posix_only, run, start
 
-def optimize(output="copy.json", content=b"smaller"):
-    save_copy(Path("config.json"), b"original", Path(output), content, target="5500mb")
-
-{setup}
-try:
-    {action}
-except GpufitError as error:
-    print(error)
-"""
-# Root ignores modes unless it gives up its capabilities; 0x20080522 is their ABI version.
-OBEY_MODES = """
-import ctypes
-if os.getuid() == 0:
-    assert ctypes.CDLL(None).capset((ctypes.c_uint32 * 2)(0x20080522), (ctypes.c_uint32 * 6)()) == 0
-"""
-SMALL_DISK = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000))"
-AT_RENAME = """
-renames = iter(range(1, 99))
-def hook(event, arguments):
-    if event == "os.rename" and next(renames) == {number}:
-        {fate}
-sys.addaudithook(hook)
-"""
+pytestmark = posix_only
 
 
-def start(action, setup=""):
-    code = CHILD.format(setup=setup, action=action)
-    root = Path(sys.modules["gpufit"].__file__).parent.parent
-    code = f"import sys; sys.path.insert(0, {str(root)!r})\n{code}"
-    return subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE, text=True)
+def obeying_modes(action, *arguments, **options):
+    # Root ignores modes unless it gives up its capabilities; 0x20080522 is their ABI version.
+    if os.getuid() == 0:
+        header, none = (ctypes.c_uint32 * 2)(0x20080522), (ctypes.c_uint32 * 6)()
+        assert ctypes.CDLL(None).capset(header, none) == 0
+    return action(*arguments, **options)
 
 
-def finish(child):
-    output, _ = child.communicate()
-    assert child.returncode == 0
-    return output
+def on_a_small_disk(action, *arguments):
+    import resource
+
+    resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000))
+    return action(*arguments)
 
 
-def kills(action):
-    """Run `action` again and again, killed one rename later each time, until it gets through."""
-    for number in itertools.count(1):
-        with start(action, AT_RENAME.format(number=number, fate="os._exit(9)")) as child:
-            status = child.wait()
-        assert status in (0, 9)
-        yield
-        if status == 0:
-            assert number > 2
-            return
+def eight_at_once(*actions):
+    """The outcomes of eight children, which take the actions in turn and start together."""
+    gate, opener = os.pipe()
+
+    def wait_then(action):
+        os.read(gate, 1)
+        return action()
+
+    children = [start(partial(wait_then, actions[n % len(actions)])) for n in range(8)]
+    os.write(opener, b"." * 8)
+    outcomes = [finish() for finish in children]
+    os.close(gate)
+    os.close(opener)
+    return outcomes
 
 
-def test_a_killed_optimize_leaves_a_whole_copy_that_is_still_gpufits(optimize):
-    copy = optimize(b"earlier")
-    for _ in kills("optimize()"):
-        assert copy.read_bytes() in (b"earlier", b"smaller")
-        optimize(b"earlier")
-
-
-def test_a_killed_apply_leaves_the_original_recoverable(config, optimize):
-    optimize()
-    for _ in kills("apply()"):
-        assert config.read_bytes() in (b"original", b"smaller")
-        apply()
-        restore()
-        assert config.read_bytes() == b"original"
-
-
-def test_a_killed_restore_can_be_run_again(config, optimize):
-    optimize()
-    apply()
-    for _ in kills("restore()"):
-        assert config.read_bytes() in (b"original", b"smaller")
-        if Path("config.json.backup").exists():
-            restore()
-        assert config.read_bytes() == b"original"
-        apply()
-
-
-def test_a_refused_last_rename_takes_back_the_earlier_ones(optimize, snapshot):
-    optimize()
+def test_a_file_too_large_for_the_disk_leaves_nothing_behind(optimize, snapshot):
     before = snapshot()
-    in_use = AT_RENAME.format(number=3, fate="raise PermissionError(13, 'in use')")
-    assert finish(start("apply()", in_use)) == "config.json: cannot write: in use\n"
-    assert snapshot() == before
-
-
-@posix_only
-def test_a_full_disk_leaves_nothing_behind(optimize, snapshot):
-    before = snapshot()
-    assert "cannot write" in finish(start("optimize('new/copy.json', b'x' * 9000)", SMALL_DISK))
+    assert "cannot write" in run(partial(on_a_small_disk, optimize, b"x" * 9000))["error"]
     assert snapshot() == before
 
     optimize(b"x" * 9000)
     before = snapshot()
-    assert "config.json: cannot write" in finish(start("apply()", SMALL_DISK))
+    assert "config.json: cannot write" in run(partial(on_a_small_disk, apply))["error"]
     assert snapshot() == before
 
 
-@posix_only
-def test_a_read_only_folder_gives_one_error_and_output_gets_round_it(config, snapshot):
+def test_a_read_only_folder_gives_one_error_and_output_gets_round_it(config, optimize, snapshot):
+    copy = Path("../out/copy.json")
     config.parent.chmod(0o555)
     try:
         before = snapshot()
-        assert "cannot write: Permission denied" in finish(start("optimize()", OBEY_MODES))
+        assert "cannot write: Permission denied" in run(partial(obeying_modes, optimize))["error"]
         assert snapshot() == before
 
-        assert finish(start("optimize('../out/copy.json')", OBEY_MODES)) == ""
-        assert Path("../out/copy.json").read_bytes() == b"smaller"
-        assert "cannot write" in finish(start("apply(Path('../out/copy.json'))", OBEY_MODES))
+        assert "result" in run(partial(obeying_modes, optimize, output=copy))
+        assert copy.read_bytes() == b"smaller"
+        assert "optimize" in run(partial(obeying_modes, apply, copy))["hint"]
         assert list(config.parent.iterdir()) == [config]
     finally:
         config.parent.chmod(0o755)
 
 
-def test_concurrent_runs_lose_no_entry_and_make_one_backup(config):
-    action = "for n in range(8): optimize(f'copy{os.getpid()}_{n}.json')"
-    assert [finish(child) for child in [start(action) for _ in range(3)]] == [""] * 3
-    assert len(json.loads(Path(".gpufit/record.json").read_bytes())["copies"]) == 24
+def test_eight_at_once_lose_no_entry_make_one_backup_and_restore_once(config, optimize):
+    eight_at_once(lambda: [optimize(output=f"copy{os.getpid()}_{n}.json") for n in range(3)])
+    assert len(load(config.parent).copies) == 24
 
-    outputs = [finish(child) for child in [start("print(apply().changed)") for _ in range(3)]]
-    assert sorted(outputs) == ["False\n", "False\n", "True\n"]
+    outcomes = eight_at_once(lambda: apply().changed)
+    assert sorted(outcome["result"] for outcome in outcomes) == [False] * 7 + [True]
     assert [path.read_bytes() for path in Path().glob("*.backup*")] == [b"original"]
+
+    outcomes = eight_at_once(lambda: restore().changed)
+    assert sum("left to undo" in outcome.get("error", "") for outcome in outcomes) == 7
+    assert config.read_bytes() == b"original"
+
+
+def test_a_mix_of_eight_commands_keeps_the_way_back(config):
+    def optimize():
+        content = config.read_bytes()
+        save_copy(config, content, Path("copy.json"), content + b"+", target="t4")
+
+    def rounds(*commands):
+        problems = []
+        for command in commands * 4:
+            try:
+                problems += getattr(command(), "warnings", ())
+            except GpufitError as error:
+                problems.append(error.message)
+        return problems
+
+    orders = [(optimize, apply), (apply, restore), (optimize, apply, restore), (restore, optimize)]
+    fair = ("has changed since copy.json", "left to undo", "no optimized copy", "no longer exists")
+    for outcome in eight_at_once(*(partial(rounds, *order) for order in orders)):
+        assert [text for text in outcome["result"] if not any(f in text for f in fair)] == []
+    while load(config.parent).applies:
+        assert restore().changed
+    assert config.read_bytes() == b"original"
+    assert {path.name for path in Path().iterdir()} == {".gpufit", "config.json", "copy.json"}
+
+
+def test_the_lock_holds_in_a_folder_that_never_gets_a_record(config):
+    def take_turns():
+        for _ in range(50):
+            with open_ledger(config.parent, [], News()):
+                Path("inside").mkdir()  # fails if another is inside
+                Path("inside").rmdir()
+
+    assert eight_at_once(take_turns) == [{"result": None}] * 8

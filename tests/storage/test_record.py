@@ -6,6 +6,8 @@ import pytest
 
 from gpufit.errors import GpufitError
 from gpufit.storage import apply, restore, save_copy, was_optimized
+from gpufit.storage.atomic import write_all
+from gpufit.storage.journal import Journal
 
 RECORD = Path(".gpufit/record.json")
 
@@ -53,14 +55,29 @@ def test_the_record_holds_only_hashes_and_relative_names_and_git_ignores_it(opti
     assert Path(".gpufit/.gitignore").read_text() == "*\n"
 
 
-def test_the_record_survives_moving_the_project(config, optimize, monkeypatch):
-    optimize(output="out/copy.json")
-    apply()
+@pytest.mark.parametrize("steps_before", [0, 1])
+def test_the_project_can_be_moved(config, optimize, monkeypatch, steps_before):
+    optimize(output="out/copy.json", companions={Path("zero.json"): b"zero"})
+    if steps_before:
+        apply()
     monkeypatch.chdir("..")
     moved = config.parent.rename(config.parent.with_name("moved"))
     monkeypatch.chdir(moved)
-    assert restore().config.read_bytes() == b"original"
-    assert apply().config == moved / "config.json"
+    assert apply().config.read_bytes() == b"smaller"
+    assert restore().config == moved / "config.json"
+    assert Path("config.json").read_bytes() == b"original"
+    assert not config.parent.exists()
+
+
+def test_a_record_above_a_moved_project_says_what_is_gone(config, optimize, monkeypatch, snapshot):
+    monkeypatch.chdir("..")
+    optimize()
+    config.parent.rename("moved")
+    before = snapshot()
+    with pytest.raises(GpufitError, match="no longer exists"):
+        apply()
+    assert snapshot() == before
+    assert apply(Path("moved/config.json")).changed
 
 
 def test_a_newer_format_is_left_alone_with_a_clear_message(optimize, snapshot):
@@ -82,8 +99,9 @@ def test_a_newer_format_is_left_alone_with_a_clear_message(optimize, snapshot):
         b'{"version": "1"}',
         b'{"version": 1, "copies": [3], "applies": []}',
         json.dumps(version_1(config="a\0b")).encode(),
-        json.dumps(version_1(backup=7)).encode(),
+        b"[" * 100_000,
     ],
+    ids=lambda damage: repr(damage[:30]),
 )
 def test_a_damaged_record_is_reported_and_set_aside(config, damage):
     plant(damage)
@@ -97,34 +115,137 @@ def test_a_damaged_record_is_reported_and_set_aside(config, damage):
     assert apply().changed
 
 
+def spoiled(value):
+    """Every variant of a JSON value in which one part is of a type that is never valid."""
+    yield 1.5
+    if isinstance(value, dict):
+        yield from ({**value, key: bad} for key in value for bad in spoiled(value[key]))
+    if isinstance(value, list):
+        yield from ([bad] for bad in spoiled(value[0]))
+    if isinstance(value, (str, int)):
+        yield from ([], {})
+
+
+def test_no_cut_or_wrong_type_in_the_record_costs_a_file(optimize, snapshot):
+    optimize()
+    apply()
+    whole, record = RECORD.read_bytes().strip(), {**version_1(), "links": {"a": "b"}}
+    record["copies"][0]["group"] = "one"
+    for damage in [*(whole[:cut] for cut in range(0, len(whole), 5)), *spoiled(record)]:
+        plant(damage)
+        before = snapshot()
+        for command in (apply, restore):
+            with pytest.raises(GpufitError, match="damaged"):
+                command(force=True)
+        assert snapshot() == before
+
+
+@pytest.mark.parametrize("kind", ["folder", "huge"])
+def test_a_record_that_cannot_be_one_is_set_aside_unread(config, kind):
+    if kind == "folder":
+        RECORD.mkdir(parents=True)
+    else:
+        plant(version_1())
+        with RECORD.open("ab") as file:
+            file.write(b" " * 2**26)  # still sound JSON
+    assert not was_optimized(config, b"smaller", "5500mb")
+    for command in (apply, restore):
+        with pytest.raises(GpufitError, match="damaged"):
+            command()
+    (warning,) = save_copy(config, b"original", Path("copy.json"), b"smaller", target="5500mb")
+    assert "record.json.damaged" in warning
+    assert apply().changed
+
+
+@pytest.fixture
+def outside(config):
+    """A file beside the project, which a planted record describes exactly."""
+    path = config.parent.parent / "outside.json"
+    path.write_bytes(b"original")
+    Path("copy.json").write_bytes(b"smaller")
+    return path
+
+
 @pytest.mark.parametrize("route", ["../outside.json", "link/outside.json", "absolute"])
-def test_a_record_cannot_have_a_file_outside_its_folder_written(config, snapshot, route):
-    outside = config.parent.parent / "outside.json"
-    outside.write_bytes(b"mine")
+def test_a_record_cannot_have_a_file_outside_its_folder_written(outside, snapshot, route):
     outside.with_name("outside.json.backup").write_bytes(b"original")
     Path("link").symlink_to("..", target_is_directory=True)
-    Path("copy.json").write_bytes(b"smaller")
     plant(version_1(str(outside) if route == "absolute" else route, "outside.json.backup"))
     before = snapshot()
     for command in (apply, restore):
         with pytest.raises(GpufitError):
             command(force=True)
     assert snapshot() == before
+    assert not outside.with_name(".gpufit").exists()
 
 
-def test_a_record_cannot_have_another_file_deleted_as_a_backup(config):
-    outside = config.parent.parent / "outside.json"
-    outside.write_bytes(b"original")
+@pytest.mark.parametrize(("command", "content"), [(apply, b"original"), (restore, b"smaller")])
+def test_a_planted_link_is_written_through_only_when_named(
+    config, outside, snapshot, command, content
+):
+    outside.write_bytes(content)
+    config.rename("config.json.backup")
+    config.symlink_to(outside)
+    plant({**version_1(), "links": {"config.json": sha256(b"a guess")}})
+    before = snapshot()
+    for file in (None, Path("copy.json")):
+        with pytest.raises(GpufitError, match="outside its folder") as caught:
+            command(file, force=True)
+        assert caught.value.choices == [["gpufit", command.__name__, "config.json", "--force"]]
+    assert snapshot() == before
+    assert command(config).changed
+    assert outside.read_bytes() != content
+
+
+def test_a_link_that_was_optimized_is_trusted_until_it_is_replaced(
+    config, outside, optimize, monkeypatch
+):
+    config.unlink()
+    config.symlink_to(outside)
+    optimize()
+    monkeypatch.chdir("..")
+    monkeypatch.chdir(config.parent.rename("moved"))
+    assert apply().changed
+    assert restore().changed
+    Path(config.name).unlink()
+    Path(config.name).symlink_to(outside.rename(outside.with_name("other.json")))
+    with pytest.raises(GpufitError, match="outside its folder"):
+        apply()
+
+
+@pytest.mark.parametrize("route", ["../outside.json", "up/outside.json", "link.json"])
+def test_a_record_cannot_have_an_unrelated_file_copied_in(config, outside, snapshot, route):
+    outside.write_bytes(b"smaller")
+    Path("up").symlink_to("..", target_is_directory=True)
+    Path("link.json").symlink_to(outside)
+    record = version_1()
+    record["copies"][0]["copy"] = route
+    plant(record)
+    before = snapshot()
+    for file in (None, config):
+        with pytest.raises(GpufitError, match="outside the folder"):
+            apply(file, force=True)
+    assert snapshot() == before
+
+
+@pytest.mark.parametrize("name", ["../outside.json", "config.json.backup"])
+def test_a_record_or_journal_cannot_have_another_file_deleted(config, outside, name):
+    Path("config.json.backup").write_bytes(b"mine")
     plant(version_1(backup="../outside.json"))
+    journal = Journal("restore", config.name, None, sha256(b"original"), 0, None, name)
+    write_all([journal.write(config.parent)])
     with pytest.raises(GpufitError, match="damaged"):
-        restore(force=True)
+        restore(Path("copy.json"), force=True)
     assert outside.exists()
+    assert Path("config.json.backup").exists()
 
 
-def test_a_record_folder_that_is_a_link_is_not_followed(config, optimize):
+@pytest.mark.parametrize("name", [".gpufit", ".gpufit/journal.json", ".gpufit/record.json"])
+def test_gpufits_own_files_are_not_followed_as_links(config, optimize, name):
     outside = config.parent.parent / "outside"
     outside.mkdir()
-    Path(".gpufit").symlink_to(outside, target_is_directory=True)
+    Path(name).parent.mkdir(exist_ok=True)
+    Path(name).symlink_to(outside if name == ".gpufit" else outside / "file")
     with pytest.raises(GpufitError, match="link"):
         optimize()
     assert not list(outside.iterdir())
