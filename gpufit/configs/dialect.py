@@ -251,15 +251,23 @@ class Dialect(Settings, ABC):
         reason: str = "",
         warnings: Iterable[str] = (),
     ) -> Step:
-        """A step of those changes that have a key and would change something."""
+        return self.completed(
+            Step(lever, self.edits_for(changes), affects, reason, tuple(warnings))
+        )
+
+    def edits_for(self, changes: Mapping[Any, object]) -> Edits:
+        """Those changes that have a key and would change something, each at its origin."""
         source = self.source
-        edits = {
+        return {
             key_path(key) if value is REMOVE else source.origin(key): value
             for key, value in changes.items()
             if key is not None
             and (source.has(key) if value is REMOVE else source.get(key) != value)
         }
-        return Step(lever, edits, affects, reason, tuple(warnings))
+
+    def completed(self, step: Step) -> Step:
+        """With whatever this framework adds to any step."""
+        return step
 
 
 def divisors(total: int) -> list[int]:

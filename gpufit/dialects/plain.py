@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+from dataclasses import replace
 
 from gpufit.configs.dialect import Capability, Dialect
 from gpufit.configs.source import Source
-from gpufit.configs.step import Affects, Notes, Step
+from gpufit.configs.step import Notes, Step
 from gpufit.dialects.common.stand_in import generic_run
 from gpufit.documents import KeyPath, dotted
 from gpufit.run import Run
@@ -63,17 +62,10 @@ class Plain(Dialect):
             raise self.source.wrong("OPTIMIZATION", "a block of settings")
         return super().new_key(setting)
 
-    def step(
-        self,
-        lever: str,
-        changes: Mapping[Any, object],
-        affects: Affects,
-        reason: str = "",
-        warnings: Iterable[str] = (),
-    ) -> Step:
+    def completed(self, step: Step) -> Step:
         added = [
             f"{dotted(key)} is new in this file: it does nothing unless your script reads it."
-            for key in changes
-            if key and not self.source.has(key)
+            for key in step.edits
+            if not self.source.has(key)
         ]
-        return super().step(lever, changes, affects, reason, [*warnings, *added])
+        return replace(step, warnings=(*step.warnings, *added))

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
 from gpufit.configs.dialect import AMPERE, Capability, Changes, Dialect, half_dtype
-from gpufit.configs.step import Affects, Notes, Step
+from gpufit.configs.step import Notes, Step
 from gpufit.dialects.common.optimizers import is_32bit_adam, traced_optimizer
 from gpufit.dialects.common.pretrained import (
     card_of,
@@ -218,16 +218,8 @@ class Trainer(Dialect):
             return off, f"{self.source.card.name} overflows fp16, so it now runs in fp32."
         return {**off, "fp16": True}, FP16_WARNING
 
-    def step(
-        self,
-        lever: str,
-        changes: Mapping[Any, object],
-        affects: Affects,
-        reason: str = "",
-        warnings: Iterable[str] = (),
-    ) -> Step:
+    def completed(self, step: Step) -> Step:
         """A value in the DeepSpeed config that is not "auto" must agree with the Trainer's."""
-        step = super().step(lever, changes, affects, reason, warnings)
         twins = {
             self.slot("micro_batch"): "deepspeed.train_micro_batch_size_per_gpu",
             self.slot("accumulation"): "deepspeed.gradient_accumulation_steps",
@@ -241,4 +233,4 @@ class Trainer(Dialect):
             and self.source.has(twin)
             and not self.source.is_deferred(twin)
         }
-        return super().step(lever, {**step.edits, **mirrored}, affects, reason, step.warnings)
+        return replace(step, edits={**step.edits, **self.edits_for(mirrored)})
