@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from gpufit.configs.hints import Hints
-from gpufit.documents import read_document
+from gpufit.configs.source import Source
+from gpufit.documents import Document, parse_document
+from gpufit.documents.reading import read_limited
 from gpufit.errors import GpufitError
 from gpufit.planning.plan import Levers
 
@@ -22,17 +24,20 @@ class ProjectChoices:
 
 def project_choices(config: Path) -> ProjectChoices:
     for folder in config.absolute().parents:
+        path = folder / "pyproject.toml"
         try:
-            text = (folder / "pyproject.toml").read_bytes()
+            raw = read_limited(path)
         except OSError:
             continue
-        return _read(folder / "pyproject.toml") if b"tool.gpufit" in text else ProjectChoices()
+        return _read(parse_document(raw, path)) if b"tool.gpufit" in raw else ProjectChoices()
     return ProjectChoices()
 
 
-def _read(path: Path) -> ProjectChoices:
-    document = read_document(path)
-    table = document.data.get("tool", {}).get("gpufit", {})
+def _read(document: Document) -> ProjectChoices:
+    path, source = document.path, Source(document)
+    table = source.get("tool.gpufit", {})
+    if not isinstance(table, dict):
+        raise source.wrong("tool.gpufit", "a table")
     for name, value in table.items():
         if not isinstance(value, _KINDS.get(name, ())):
             raise GpufitError(

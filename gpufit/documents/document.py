@@ -11,13 +11,12 @@ from typing import Any
 from gpufit.documents import formats
 from gpufit.documents.editor import Editor
 from gpufit.documents.encoding import Encoding, decode
+from gpufit.documents.reading import read_limited, within_limit
 from gpufit.documents.spelling import QUOTES, like_quoted
 from gpufit.documents.text import line_number
 from gpufit.documents.values import KeyPath, differences, dotted, with_changes
 from gpufit.errors import GpufitError
 
-MAX_SIZE_MIB = 4
-_MAX_SIZE_BYTES = MAX_SIZE_MIB * 2**20
 # Beyond one splice a change: those that keep the old value at each alias of a changed anchor.
 _MAX_EXTRA_SPLICES = 200
 
@@ -96,12 +95,7 @@ def read_document(path: Path) -> Document:
 def parse_document(raw: bytes, path: Path) -> Document:
     """Parse a file's bytes. `path` names it in errors, and its extension suggests the format."""
     with _blaming(path):
-        if len(raw) > _MAX_SIZE_BYTES:
-            raise GpufitError(
-                f"the file is larger than {MAX_SIZE_MIB} MiB, too large for a config",
-                "Give the training config, not the weights or the data.",
-            )
-        text, encoding = decode(raw)
+        text, encoding = decode(within_limit(raw, path))
         editor, parser = formats.parse(text, path.suffix.lower())
         return Document(path, raw, encoding, parser, editor)
 
@@ -110,8 +104,7 @@ def _read_bytes(path: Path) -> bytes:
     try:
         if path.is_dir():
             raise GpufitError("this is a folder, not a file", "Name the config file inside it.")
-        with path.open("rb") as file:
-            return file.read(_MAX_SIZE_BYTES + 1)
+        return read_limited(path)
     except (FileNotFoundError, NotADirectoryError, ValueError):
         raise GpufitError("the file does not exist", "Check the path and its spelling.") from None
     except OSError as error:

@@ -1,0 +1,47 @@
+"""The bytes of a file, whatever its path leads to: never too many, and never an endless wait."""
+
+from __future__ import annotations
+
+import os
+import select
+import sys
+from pathlib import Path
+
+from gpufit.errors import GpufitError
+
+MAX_SIZE_MIB = 4
+PIPE_WAIT_SECONDS = 3
+
+_MAX_SIZE_BYTES = MAX_SIZE_MIB * 2**20
+
+
+def read_limited(path: Path) -> bytes:
+    """Raises OSError as `open` does."""
+    if sys.platform != "win32" and path.is_fifo():
+        return within_limit(_read_pipe(path), path)
+    with path.open("rb") as file:
+        return within_limit(file.read(_MAX_SIZE_BYTES + 1), path)
+
+
+def within_limit(raw: bytes, path: Path) -> bytes:
+    if len(raw) > _MAX_SIZE_BYTES:
+        raise GpufitError(
+            f"the file is larger than {MAX_SIZE_MIB} MiB, too large for a config",
+            "Give the file with the settings, not the weights or the data.",
+            file=path,
+        )
+    return raw
+
+
+def _read_pipe(path: Path) -> bytes:
+    """A writer may be as slow as it likes, but a plain `open` would wait for ever for none."""
+    with os.fdopen(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as pipe:
+        select.select([pipe], [], [], PIPE_WAIT_SECONDS)
+        os.set_blocking(pipe.fileno(), True)
+        if raw := pipe.read(_MAX_SIZE_BYTES + 1):
+            return raw
+    raise GpufitError(
+        "the file is a pipe that nothing writes to",
+        "Start the program that writes to it first, or give an ordinary file.",
+        file=path,
+    )
