@@ -10,6 +10,7 @@ from pathlib import Path
 from gpufit.api.project import project_choices
 from gpufit.configs.dialect import Dialect
 from gpufit.configs.hints import SETTINGS, Hints, key_path
+from gpufit.configs.references import first_excess
 from gpufit.configs.source import Link, Source
 from gpufit.dialects import read_config
 from gpufit.documents import read_document
@@ -24,7 +25,7 @@ def open_config(
     dialect: str | None,
     workload: str | None = None,
 ) -> Dialect:
-    source = Source(read_document(Path(path)))
+    source = _bounded(Source(read_document(Path(path))))
     project = project_choices(Path(path))
     # A project's keys are for whichever of its configs has them.
     shared_keys = {name: key for name, key in project.keys.items() if source.has(key_path(key))}
@@ -33,7 +34,15 @@ def open_config(
     )
     config = read_config(replace(source, hints=hints))
     link = _link(config)
-    return type(config)(replace(config.source, link=link)) if link else config
+    return type(config)(_bounded(replace(config.source, link=link))) if link else config
+
+
+def _bounded(source: Source) -> Source:
+    if found := first_excess(source.data):
+        key, excess = found
+        hint = "Use fewer or smaller ones, and look for any that refer to each other."
+        raise source.error(key, f"references expand to {excess}", hint)
+    return source
 
 
 def checked(config: Dialect) -> Dialect:

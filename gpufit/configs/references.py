@@ -7,25 +7,48 @@ from collections.abc import Iterator
 from typing import Any
 
 from gpufit.documents import KeyPath, Tagged
+from gpufit.documents.expansion import Expansion
 
 ABSENT: Any = object()
 
 _MOST_HOPS = 50  # more than this is a cycle
-_INTERPOLATION = re.compile(r"\$\{\s*(\.*)([\w\-.\[\]]+)\s*\}")
+_LONGEST_REFERENCE = 500
+_INTERPOLATION = re.compile(r"\$\{\s*(\.*)([\w\-\[\]][\w\-.\[\]]*)\s*\}")
 _TAGGED = re.compile(r"<()([\w\-.\[\]]+)>")
 
 
 def follow(data: Any, key: KeyPath) -> tuple[KeyPath, Any]:
     """Where a key's value is really written, and that value. A dead reference is its own source."""
-    for _ in range(_MOST_HOPS):
+    return _followed(data, key)[:2]
+
+
+def first_excess(data: Any) -> tuple[KeyPath, str] | None:
+    """The reference at which they all stand for too much, and the limit. A hop counts as well."""
+    expansion = Expansion()
+    for key, value in leaves(data):
+        if is_reference(value):
+            origin, found, hops = _followed(data, key)
+            expansion.add(found)
+            expansion.values += hops * len(origin)
+            if expansion.excess:
+                return key, expansion.excess
+    return None
+
+
+def is_reference(value: Any) -> bool:
+    return _target(value, ()) is not None
+
+
+def _followed(data: Any, key: KeyPath) -> tuple[KeyPath, Any, int]:
+    for hops in range(_MOST_HOPS):
         value, walked = data, 0
         while walked < len(key) and isinstance(value, (dict, list)):
             value, walked = _child(value, key[walked]), walked + 1
         target = _target(value, key[:walked])
         if target is None or not _exists(data, target):
-            return key, value if walked == len(key) else ABSENT
+            return key, value if walked == len(key) else ABSENT, hops
         key = target + key[walked:]
-    return key, "${...}"
+    return key, "${...}", _MOST_HOPS
 
 
 def is_deferred(value: Any) -> bool:
@@ -54,17 +77,19 @@ def _child(container: Any, part: str | int) -> Any:
 
 def _exists(data: Any, key: KeyPath) -> bool:
     for part in key:
-        if _target(data, ()) is not None:
+        if is_reference(data):
             return True  # by way of another reference
         data = _child(data, part)
     return data is not ABSENT
 
 
 def _target(value: Any, at: KeyPath) -> KeyPath | None:
+    pattern = _INTERPOLATION
     if isinstance(value, Tagged) and value.tag == "!ref":
-        match = _TAGGED.fullmatch(str(value.value).strip())
-    else:
-        match = _INTERPOLATION.fullmatch(value.strip()) if isinstance(value, str) else None
+        pattern, value = _TAGGED, value.value
+    if not isinstance(value, str) or len(value) > _LONGEST_REFERENCE:
+        return None
+    match = pattern.fullmatch(value.strip())
     if not match or not (parts := re.findall(r"[\w\-]+", match[2])):
         return None
     base = at[: -len(match[1])] if match[1] else ()

@@ -11,11 +11,10 @@ from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.reader import ReaderError
 
 from gpufit.documents import yaml_scalars
+from gpufit.documents.expansion import Expansion
 from gpufit.documents.text import line_number, skip
 from gpufit.documents.tree import Entry, Node, check_depth, no_settings, syntax_error
 from gpufit.errors import GpufitError
-
-MAX_EXPANDED_VALUES = 1_000_000
 
 _SPACE = re.compile(r"(?:\s+|#[^\r\n]*)*")
 _ANCHOR = re.compile(r"&[^\s,\[\]{}]+")
@@ -77,8 +76,8 @@ class _Reader:
         self.text = text
         self.events = _events(text)
         self.anchors: dict[str, Node | None] = {}  # None until the anchored value is complete
-        self.extents: dict[Node, tuple[int, int]] = {}  # values and levels, with aliases expanded
-        self.expanded = 0
+        self.heights: dict[Node, int] = {}  # the levels of a collection, with aliases expanded
+        self.expansion = Expansion()
 
     def documents(self) -> list[Node]:
         return [
@@ -133,15 +132,10 @@ class _Reader:
         if target is None:
             cause = "is inside its own anchor" if event.anchor in self.anchors else "has no anchor"
             raise self._error(f"the alias *{event.anchor} {cause}", "Write the value out.", start)
-        size, height = self.extents.get(target, (1, 0))
-        check_depth(depth + height, self.text, start)
-        self.expanded += size
-        if self.expanded > MAX_EXPANDED_VALUES:
-            raise self._error(
-                f"aliases expand to more than {MAX_EXPANDED_VALUES:,} values",
-                "Check that this is the training config.",
-                start,
-            )
+        check_depth(depth + self.heights.get(target, 0), self.text, start)
+        self.expansion.add(target.value)
+        if excess := self.expansion.excess:
+            raise self._error(f"aliases expand to {excess}", "Use fewer or smaller ones.", start)
         return Node(start, end, target.value, children=target.children, target=target)
 
     def _collection(self, opening: Any, start: int, depth: int) -> Node:
@@ -158,11 +152,8 @@ class _Reader:
             self._merge(node)
         values = {key: entry.node.value for key, entry in node.children.items()}
         node.value = list(values.values()) if is_list else values
-        inner = [self.extents.get(e.node.target or e.node, (1, 0)) for e in node.entries]
-        self.extents[node] = (
-            1 + sum(size for size, _ in inner),
-            1 + max((height for _, height in inner), default=0),
-        )
+        inner = (self.heights.get(e.node.target or e.node, 0) for e in node.entries)
+        self.heights[node] = 1 + max(inner, default=0)
         return node
 
     def _item(self, parent: Node, event: Any, depth: int) -> Entry:
