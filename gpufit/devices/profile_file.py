@@ -9,6 +9,7 @@ from typing import Any
 
 from gpufit.devices.data import data_folder, parse_yaml
 from gpufit.devices.profiles import Profile, build_profile
+from gpufit.documents.reading import read_limited
 from gpufit.errors import GpufitError
 
 _VERSION = 1
@@ -54,8 +55,8 @@ def _load(path: Path) -> Any:
     from ruamel.yaml.error import YAMLError
 
     try:
-        text = path.read_text(encoding="utf-8-sig")
-        data = json.loads(text) if path.suffix.lower() == ".json" else parse_yaml(text)
+        text = read_limited(path).decode("utf-8-sig")
+        data = json.loads(text) if path.suffix.lower() == ".json" else _bounded_yaml(text, path)
         # JSON Schema judges JSON values only, and lets 6144.0 pass for an integer.
         return json.loads(json.dumps(data, allow_nan=False, default=str), parse_float=_number)
     except OSError as error:
@@ -72,6 +73,18 @@ def _load(path: Path) -> Any:
             file=path,
             line=mark.line + 1 if mark else getattr(error, "lineno", None),
         ) from error
+
+
+def _bounded_yaml(text: str, path: Path) -> Any:
+    """A profile is YAML 1.2, unlike a config, so the config reader only checks its limits."""
+    from gpufit.documents.yaml_reader import read_documents
+
+    try:
+        read_documents(text)
+    except GpufitError as error:
+        message = f"cannot parse this profile: {error.message}"
+        raise GpufitError(message, _FIELDS, file=path, line=error.line) from None
+    return parse_yaml(text)
 
 
 def _number(text: str) -> float:

@@ -24,7 +24,7 @@ _BLANKS = re.compile(r"[ \t]+")
 
 def read_yaml(text: str) -> Node:
     """The one document of the file that holds settings."""
-    documents = [node for node in _read_documents(text) if node.value is not None]
+    documents = [node for node in read_documents(text) if node.value is not None]
     if not documents:
         raise no_settings()
     configs = [node for node in documents if isinstance(node.value, dict) and node.value]
@@ -37,7 +37,7 @@ def read_yaml(text: str) -> Node:
     return (configs or documents)[0]
 
 
-def _read_documents(text: str) -> list[Node]:
+def read_documents(text: str) -> list[Node]:
     try:
         return _Reader(text).documents()
     except GpufitError:
