@@ -149,7 +149,9 @@ class Source:
 
 def _number(value: Any) -> float | None:
     """Also from text, since YAML 1.1 reads 1e3 as that and people quote their numbers."""
-    if isinstance(value, str) and re.fullmatch(r" *-?\d+\.?\d*(e[+-]?\d\d?)? *", value, re.I):
+    if isinstance(value, str) and re.fullmatch(
+        r" *-?\d{1,200}(\.\d*)?(e[+-]?\d\d?)? *", value, re.I
+    ):
         return float(value)
     return value if type(value) in (int, float) and abs(value) < float("inf") else None
 

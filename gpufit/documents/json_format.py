@@ -9,7 +9,14 @@ import re
 from gpufit.documents import spelling
 from gpufit.documents.editor import GAP, Editor
 from gpufit.documents.text import line_number, skip
-from gpufit.documents.tree import Entry, Node, check_depth, syntax_error
+from gpufit.documents.tree import (
+    Entry,
+    Node,
+    check_depth,
+    scalar_node,
+    syntax_error,
+    too_many_digits,
+)
 from gpufit.errors import GpufitError
 
 _SCALARS = json.JSONDecoder()
@@ -40,10 +47,12 @@ def _read_value(text: str, at: int, depth: int) -> Node:
         return _read_collection(text, at, depth + 1)
     try:
         value, end = _SCALARS.raw_decode(text, at)
-    except ValueError:
+    except json.JSONDecodeError:
         wanted = "a closed string with valid escapes" if text.startswith('"', at) else "a value"
         raise _expected(wanted, text, at) from None
-    return Node(at, end, value)
+    except ValueError:  # Python's own limit on digits
+        raise too_many_digits(line_number(text, at)) from None
+    return scalar_node(text, at, end, value)
 
 
 def _read_collection(text: str, start: int, depth: int) -> Node:

@@ -9,7 +9,16 @@ from typing import Any
 
 from gpufit.documents.editor import GAP
 from gpufit.documents.text import LINE_START, line_number, skip
-from gpufit.documents.tree import MAX_DEPTH, Entry, Node, check_depth, syntax_error, too_deep
+from gpufit.documents.tree import (
+    MAX_DEPTH,
+    Entry,
+    Node,
+    check_depth,
+    scalar_node,
+    syntax_error,
+    too_deep,
+    too_many_digits,
+)
 from gpufit.documents.values import KeyPath
 
 if sys.version_info >= (3, 11):
@@ -17,15 +26,15 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib
 
-_NAME = r"""[\w-]+|"(?:[^"\\\r\n]|\\.)*"|'[^'\r\n]*'"""
+_NAME = r"""[\w-]+|"[^"\\\r\n]*(?:\\.[^"\\\r\n]*)*"|'[^'\r\n]*'"""
 _DOT = r"[ \t]*\.[ \t]*"
 _KEY_PART = re.compile(rf"({_NAME})({_DOT})?")
-_ENDLESS_KEY = re.compile(rf"{LINE_START}[ \t\[]*(?:(?:{_NAME}){_DOT}){{{MAX_DEPTH}}}")
+_ENDLESS_KEY = re.compile(rf"(?:{LINE_START}|[{{,])[ \t\[]*(?:(?:{_NAME}){_DOT}){{{MAX_DEPTH}}}")
 _PUNCTUATION = re.compile(r"[ \t]*(?:=|\[\[?|\]\]?)[ \t]*")
 _SCALAR = re.compile(
-    r'(?s)"""(?:[^\\]|\\.)*?"{3,5}'
+    r'(?s)"""[^"\\]*(?:(?:\\.|"(?!""))[^"\\]*)*"{3,5}'
     r"|'''.*?'{3,5}"
-    r'|"(?:[^"\\]|\\.)*"'
+    r'|"[^"\\]*(?:\\.[^"\\]*)*"'
     r"|'[^']*'"
     r"|[\w:.+-]+(?: [0-9][\w:.+-]*)?"
 )
@@ -69,6 +78,8 @@ def _load(text: str) -> dict[str, Any]:
     except RecursionError:
         raise too_deep(None) from None
     except ValueError as error:
+        if not isinstance(error, tomllib.TOMLDecodeError):  # Python's own limit on digits
+            raise too_many_digits(None) from None
         cause, place = _PLACE.sub("", str(error)), _PLACE.search(str(error))
         line = int(place[1]) if place and place[1] else line_number(text, len(text.rstrip()))
         raise syntax_error("TOML", cause[:1].lower() + cause[1:], line) from None
@@ -99,6 +110,7 @@ def _read_header(text: str, start: int, root: Node) -> tuple[Node, KeyPath, int]
             # `[[a]]` starts a table in the array; `[a.b]` goes on with the latest one.
             index = len(table.entries) - (count < len(names))
             table, section = _table(table, index, start), (*section, index)
+    check_depth(len(section), text, start)
     return table, section, skip(_PUNCTUATION, text, end)
 
 
@@ -115,7 +127,7 @@ def _read_pair(text: str, start: int, table: Node, depth: int) -> tuple[list[str
 def _read_value(text: str, start: int, value: object, depth: int) -> Node:
     check_depth(depth, text, start)
     if not isinstance(value, dict | list):
-        return Node(start, skip(_SCALAR, text, start), value)
+        return scalar_node(text, start, skip(_SCALAR, text, start), value)
     node = Node(start, start, value, bracketed=True)
     at = skip(GAP, text, start + 1)
     while text[at] not in "]}":

@@ -11,6 +11,9 @@ from gpufit.documents.values import KeyPath
 from gpufit.errors import GpufitError
 
 MAX_DEPTH = 100
+MAX_DIGITS = 300  # so that every whole number can be printed, and made a float
+
+_TOO_LARGE = 10**MAX_DIGITS
 
 
 @dataclass(eq=False, repr=False)
@@ -58,6 +61,18 @@ class Entry:
     start: int
     key_end: int
     node: Node
+
+
+def scalar_node(text: str, start: int, end: int, value: object) -> Node:
+    if isinstance(value, int) and abs(value) >= _TOO_LARGE:
+        raise too_many_digits(line_number(text, start))
+    return Node(start, end, value)
+
+
+def too_many_digits(line: int | None) -> GpufitError:
+    return GpufitError(
+        f"a number has more than {MAX_DIGITS} digits", "Correct it, or put it in quotes.", line=line
+    )
 
 
 def syntax_error(language: str, cause: str, line: int | None) -> GpufitError:

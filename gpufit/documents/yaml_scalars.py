@@ -11,7 +11,7 @@ from gpufit.documents.values import Tagged
 
 _STANDARD_TAG = "tag:yaml.org,2002:"
 _NULLS = ("", "~", "null", "Null", "NULL")
-_LONGEST_NUMBER = 400
+_LONGEST_NUMBER = 250  # even in hexadecimal, it stays within the range of a float
 _BASE_60 = r"(:[0-5]?[0-9])+"
 _INTEGER = re.compile(rf"[-+]?(0b[01_]+|0x[0-9a-fA-F_]+|0[0-7_]*|[1-9][0-9_]*({_BASE_60})?)")
 _FLOAT = re.compile(

@@ -47,5 +47,5 @@ def _plain(source: Source, key: KeyPath, value: Any) -> Any:
     value = source.get(key)
     if isinstance(value, Tagged):
         return source.text(key)
-    is_float = isinstance(value, str) and re.fullmatch(r"-?\d+\.?\d*[eE][+-]?\d\d?", value)
+    is_float = isinstance(value, str) and re.fullmatch(r"-?\d+(\.\d*)?[eE][+-]?\d\d?", value)
     return float(value) if is_float else value
