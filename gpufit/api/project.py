@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from gpufit.configs.hints import Hints
-from gpufit.configs.source import Source
+from gpufit.configs.source import Source, shown_value
 from gpufit.documents import Document, parse_document
 from gpufit.documents.reading import read_limited
 from gpufit.errors import GpufitError
@@ -41,7 +41,7 @@ def _read(document: Document) -> ProjectChoices:
     for name, value in table.items():
         if not isinstance(value, _KINDS.get(name, ())):
             raise GpufitError(
-                f"[tool.gpufit] cannot have {name} = {value!r}",
+                f"[tool.gpufit] cannot have {name} = {shown_value(value)}",
                 "It takes the tables set and key and the lists keep and allow. "
                 "Code to run is named only on the command line.",
                 file=path,

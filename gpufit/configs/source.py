@@ -142,9 +142,15 @@ class Source:
 
     def _stated(self, key: Key) -> str:
         value = self.text(key) if isinstance(self.get(key), Tagged) else self.get(key)
-        shown = json.dumps(value, default=str, ensure_ascii=False)
-        shown = shown if len(shown) <= 80 else f"{shown[:77]}..."
-        return f"{dotted(self.home(key_path(key))[1])} is {shown}"
+        return f"{dotted(self.home(key_path(key))[1])} is {shown_value(value)}"
+
+
+def shown_value(value: object) -> str:
+    """For a message. What a mapping or list holds may be a secret, and is left out."""
+    if isinstance(value, dict | list):
+        return "a mapping" if isinstance(value, dict) else "a list"
+    shown = json.dumps(value, default=str, ensure_ascii=False)
+    return shown if len(shown) <= 80 else f"{shown[:77]}..."
 
 
 def _number(value: Any) -> float | None:

@@ -20,7 +20,8 @@ from gpufit.documents.tree import (
 from gpufit.errors import GpufitError
 
 _SCALARS = json.JSONDecoder()
-_WORD = re.compile(r"\S{1,20}")
+# What an error may quote: a short word such as True, or a mark. Anything longer may be a secret.
+_QUOTABLE = re.compile(r"[A-Za-z]{1,9}(?![^\s,:\]}])|[^\w\s]")
 
 
 class JsonEditor(Editor):
@@ -88,7 +89,9 @@ def _read_pair(text: str, at: int, depth: int) -> Entry:
 
 
 def _expected(wanted: str, text: str, at: int) -> GpufitError:
-    word = _WORD.match(text, at)
-    found = repr(word[0]) if word else "the end of the file"
+    if word := _QUOTABLE.match(text, at):
+        found = repr(word[0])
+    else:
+        found = "other text" if at < len(text) else "the end of the file"
     line = line_number(text, min(at, len(text.rstrip())))
     return syntax_error("JSON", f"expected {wanted} but found {found}", line)
