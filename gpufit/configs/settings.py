@@ -50,13 +50,22 @@ class Settings:
         return self.source.count(key) or given or self.defaults.get(setting)
 
     def overruled(self) -> list[str]:
-        """Warnings for each --set that loses to the file."""
-        return [
+        """Warnings for each --set that loses to the file, and each batch that a later one beats."""
+        return self.written_twice() + [
             f"--set {name} is not used, as the file sets {self.shown(name)}."
             for name, given in self.source.hints.facts.items()
             if name != "model"
             and not self.source.is_deferred(self.key(name))
             and self.source.get(self.key(name), given) != given
+        ]
+
+    def written_twice(self) -> list[str]:
+        keys = dict.fromkeys(self.key(name) for name in ("micro_batch", "global_batch"))
+        return [
+            f"{dotted(key)} is written twice in {document.path.name}, on lines {earlier} and "
+            f"{document.line(key)}. The later one counts: remove the other."
+            for document, key in map(self.source.home, filter(None, keys))
+            if (earlier := document.overridden_line(key))
         ]
 
     @property

@@ -45,6 +45,11 @@ class Document:
         entry = self._editor.root.find(key)
         return line_number(self.text, entry.start) if entry else None
 
+    def overridden_line(self, key: KeyPath) -> int | None:
+        """The line on which the key is also written, to no effect since a later one wins."""
+        entry = self._editor.root.overridden(key)
+        return line_number(self.text, entry.start) if entry else None
+
     def edit(self, changes: Mapping[KeyPath, object]) -> Document:
         """The document with these values set, added or removed, and nothing else changed.
 

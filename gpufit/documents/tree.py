@@ -46,6 +46,17 @@ class Node:
             node = entry.node
         return entry
 
+    def overridden(self, key: KeyPath) -> Entry | None:
+        """An earlier entry for this key, in its own mapping or in a duplicate of one around it."""
+        winner = self.children.get(key[0]) if key else None
+        if winner is None:
+            return None
+        twins = [entry for entry in (self.target or self).entries if entry.key == key[0]]
+        for twin in reversed(twins[:-1]):
+            if found := twin.node.find(key[1:]) if key[1:] else twin:
+                return found
+        return winner.node.overridden(key[1:])
+
     def walk(self) -> Iterator[Node]:
         """This node and all that are written inside it."""
         yield self
