@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from itertools import starmap, takewhile
 from pathlib import Path
 from typing import Any
 
 from gpufit.documents import formats
 from gpufit.documents.editor import Editor
 from gpufit.documents.encoding import Encoding, decode
+from gpufit.documents.merging import merged
 from gpufit.documents.reading import read_limited, within_limit
 from gpufit.documents.spelling import QUOTES, like_quoted
 from gpufit.documents.text import line_number
@@ -53,19 +55,23 @@ class Document:
     def edit(self, changes: Mapping[KeyPath, object]) -> Document:
         """The document with these values set, added or removed, and nothing else changed.
 
-        Each round splices in the first value that is not yet as wanted and parses the text
-        again, so the result is only returned once it has been read back as exactly right.
+        Each round splices in values that are not yet as wanted and parses the text again, so
+        the result is only returned once it has been read back as exactly right.
         """
         with _blaming(self.path):
             formed = {key: self._in_old_form(key, value) for key, value in changes.items()}
             wanted = with_changes(self.data, formed)
-            editor = self._editor
-            for _ in range(len(list(differences(self.data, wanted))) + _MAX_EXTRA_SPLICES):
-                step = next(differences(editor.root.value, wanted), None)
-                if step is None:
-                    return replace(self, raw=self._encoding.encode(editor.text), _editor=editor)
-                editor = self._change(editor, *step)
-            raise self._refusal(next(iter(changes)))
+            editor, steps = self._editor, list(differences(self.data, wanted))
+            splices_left = len(steps) + _MAX_EXTRA_SPLICES
+            while steps:
+                together = list(takewhile(editor.stands_alone, steps)) or steps[:1]
+                if len(together) > splices_left:
+                    raise self._refusal(next(iter(changes)))
+                text, splices = merged(editor.text, starmap(editor.change, together))
+                editor = self._read_back(text, editor, together[0][0])
+                splices_left -= splices
+                steps = list(differences(editor.root.value, wanted))
+            return replace(self, raw=self._encoding.encode(editor.text), _editor=editor)
 
     def _in_old_form(self, key: KeyPath, value: object) -> object:
         entry = self._editor.root.find(key)
@@ -74,8 +80,7 @@ class Document:
         is_quoted = self._editor.source(entry.node).startswith(QUOTES)
         return like_quoted(entry.node.value, value) if is_quoted else value
 
-    def _change(self, editor: Editor, key: KeyPath, value: object) -> Editor:
-        text = editor.change(key, value)
+    def _read_back(self, text: str, editor: Editor, key: KeyPath) -> Editor:
         try:
             changed = self._parser(text)
         except GpufitError:

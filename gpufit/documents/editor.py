@@ -55,6 +55,14 @@ class Editor(ABC):
             return self.remove(parent, entry)
         return self.replace(parent, entry, value)
 
+    def stands_alone(self, step: tuple[KeyPath, object]) -> bool:
+        """Whether a change leaves every other value, and the way to change it, as it was."""
+        key, value = step
+        if value is REMOVE:  # it moves commas and indices
+            return False
+        entries = (self.root.find(key[:depth]) for depth in range(1, len(key) + 1))
+        return not any(entry and entry.node.aliased for entry in entries)
+
     def replace(self, parent: Node, entry: Entry, value: object) -> str:
         old = entry.node
         if isinstance(value, dict | list):

@@ -32,6 +32,8 @@ class Node:
     """The span of a YAML tag and the blanks after it."""
     target: Node | None = None
     """What a YAML alias stands for."""
+    aliased: bool = False
+    """Whether a YAML alias stands for this."""
 
     def add(self, entry: Entry) -> None:
         self.entries.append(entry)

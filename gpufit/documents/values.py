@@ -84,6 +84,8 @@ def differences(old: object, new: object, key: KeyPath = ()) -> Iterator[tuple[K
 
     Types count (1 is neither True nor 1.0), NaN equals itself, and the order of keys is ignored.
     """
+    if old is new:
+        return
     if isinstance(old, dict) and isinstance(new, dict):
         for name in [name for name in old if name in new]:
             yield from differences(old[name], new[name], (*key, name))

@@ -136,6 +136,7 @@ class _Reader:
         self.expansion.add(target.value)
         if excess := self.expansion.excess:
             raise self._error(f"aliases expand to {excess}", "Use fewer or smaller ones.", start)
+        target.aliased = True
         return Node(start, end, target.value, children=target.children, target=target)
 
     def _collection(self, opening: Any, start: int, depth: int) -> Node:
