@@ -133,11 +133,19 @@ class _Reader:
             cause = "is inside its own anchor" if event.anchor in self.anchors else "has no anchor"
             raise self._error(f"the alias *{event.anchor} {cause}", "Write the value out.", start)
         check_depth(depth + self.heights.get(target, 0), self.text, start)
-        self.expansion.add(target.value)
+        self._count(target)
         if excess := self.expansion.excess:
             raise self._error(f"aliases expand to {excess}", "Use fewer or smaller ones.", start)
         target.aliased = True
         return Node(start, end, target.value, children=target.children, target=target)
+
+    def _count(self, node: Node) -> None:
+        """As it is written, with each `<<` and duplicate key, since that is what a copy costs."""
+        entries = (node.target or node).entries
+        self.expansion.add(None if entries else node.value)
+        for entry in entries:
+            self.expansion.characters += len(str(entry.key))
+            self._count(entry.node)
 
     def _collection(self, opening: Any, start: int, depth: int) -> Node:
         check_depth(depth, self.text, start)
