@@ -8,7 +8,7 @@ from gpufit.api.assessor import Assessor
 from gpufit.api.results import Change
 from gpufit.api.writing import Written
 from gpufit.configs.dialect import Dialect
-from gpufit.configs.references import leaves
+from gpufit.configs.references import is_reference, leaves
 from gpufit.configs.source import Source
 from gpufit.documents import REMOVE, dotted
 from gpufit.errors import EstimateError
@@ -62,14 +62,12 @@ def relinking(original: Source, new: Written, changes: list[Change]) -> list[Cha
 def side_effects(original: Source, plan: Plan) -> list[str]:
     """Warnings about the keys that refer to a changed one, or share its value by an anchor."""
     warnings = []
-    everything = [key for key, _ in leaves(original.data)]
+    origins = {k: original.origin(k) for k, value in leaves(original.data) if is_reference(value)}
     for key in plan.config.source.edits:
         document, inner = original.home(key)
-        followers = [dotted(k) for k in everything if k != key and original.origin(k) == key]
-        if followers:
-            warnings.append(
-                f"These refer to {dotted(inner)}, and change too: {', '.join(followers)}."
-            )
+        if followers := [k for k, origin in origins.items() if origin == key != k]:
+            listed = ", ".join(map(dotted, followers[:20])) + ", ..." * (len(followers) > 20)
+            warnings.append(f"These refer to {dotted(inner)}, and change too: {listed}.")
         line = document.line(inner)
         anchor = re.search(r":\s*&(\S+)", document.text.splitlines()[line - 1]) if line else None
         if anchor and f"*{anchor[1]}" in document.text:

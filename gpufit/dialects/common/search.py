@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import chain
 from typing import Any
 
 from gpufit.configs.references import is_deferred, leaves
@@ -55,6 +58,8 @@ _COMPILED = {
     setting: [re.compile(pattern) for pattern in patterns]
     for setting, patterns in _PATTERNS.items()
 }
+_ANY_SETTING = re.compile("|".join(chain(*_PATTERNS.values())))
+_SEPARATOR = re.compile(r"[^a-z0-9]")
 _EVAL_WORDS = set("eval evaluate evaluation val valid validation dev".split())
 _OTHER_WORDS = set("test testing predict inference infer sampling generation generate".split())
 # Beside these, a plain `max_len` is that of generated text.
@@ -68,30 +73,56 @@ def words(key: KeyPath) -> set[str]:
     return set(re.findall(r"[a-z0-9]+", text.lower()))
 
 
+@lru_cache(maxsize=1024)
+def _uses(name: str | int) -> frozenset[str]:
+    """The words of a block's name that say what its settings are for."""
+    return frozenset(words((name,)) & (_EVAL_WORDS | _OTHER_WORDS | _TRAIN_WORDS))
+
+
+def _ranks(name: str) -> dict[str, int]:
+    """The settings that a name may stand for, each with the first of its patterns to match."""
+    name = _SEPARATOR.sub("", name.lower())
+    if not _ANY_SETTING.fullmatch(name):
+        return {}
+    matches = (
+        (setting, next((n for n, pattern in enumerate(patterns) if pattern.fullmatch(name)), None))
+        for setting, patterns in _COMPILED.items()
+    )
+    return {setting: rank for setting, rank in matches if rank is not None}
+
+
+def _named_leaves(source: Source) -> Iterator[tuple[KeyPath, KeyPath]]:
+    """Each value's key, and that of its name. A list of one, `update_freq: [16]`, is its item."""
+    for key, _ in leaves(source.data):
+        if isinstance(key[-1], str):
+            yield key, key
+        elif key[-1] == 0 and len(source.get(key[:-1])) == 1:
+            yield key, key[:-1]
+
+
 def candidates(source: Source) -> dict[str, list[KeyPath]]:
     """For each setting, the keys that match it best. More than one is a doubt for the user."""
-    selected = {value.lower() for value in source.data.values() if isinstance(value, str)}
+    values = {value.lower() for value in source.data.values() if isinstance(value, str)}
+    # A block that a top-level value names, as in MODEL: TCN, is the one in use.
+    selected = {name for name in source.data if name.lower() in values}
     ranked: dict[str, dict[KeyPath, tuple[int, ...]]] = defaultdict(dict)
-    for key, _ in leaves(source.data):
-        # A list of one, as in `update_freq: [16]`, stands for its item.
-        named = key[:-1] if key[-1] == 0 and len(source.get(key[:-1])) == 1 else key
-        name, context = re.sub(r"[^a-z0-9]", "", str(named[-1]).lower()), words(named[:-1])
-        for setting, patterns in _COMPILED.items():
-            rank = next((n for n, pattern in enumerate(patterns) if pattern.fullmatch(name)), None)
-            if rank is None or not _is_plausible(setting, source.get(key)):
+    for key, named in _named_leaves(source):
+        for setting, rank in _ranks(str(named[-1])).items():
+            if not _is_plausible(setting, source.get(key)):
                 continue
+            context = {word for name in named[:-1] for word in _uses(name)}
             if setting == "seq_len" and rank and source.has(*[(*named[:-1], k) for k in _DECODING]):
                 continue
             if context & (_EVAL_WORDS | _OTHER_WORDS) and not context & _TRAIN_WORDS:
                 if setting not in ("micro_batch", "eval_batch"):
                     continue
                 setting, rank = "eval_batch", 0 if context & _EVAL_WORDS else 1
-            # A block that a top-level value names, as in MODEL: TCN, is the one in use.
-            score = rank, not context & _TRAIN_WORDS, str(key[0]).lower() not in selected
+            score = rank, not context & _TRAIN_WORDS, key[0] not in selected
             origin = source.origin(key)
             ranked[setting][origin] = min(score, ranked[setting].get(origin, score))
+    best = {setting: min(scores.values()) for setting, scores in ranked.items()}
     return {
-        setting: [key for key, score in scores.items() if score == min(scores.values())]
+        setting: [key for key, score in scores.items() if score == best[setting]]
         for setting, scores in ranked.items()
     }
 
