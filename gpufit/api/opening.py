@@ -10,6 +10,7 @@ from pathlib import Path
 from gpufit.api.project import project_choices
 from gpufit.configs.dialect import Dialect
 from gpufit.configs.hints import SETTINGS, Hints, key_path
+from gpufit.configs.oversize import check_batch, check_dimensions
 from gpufit.configs.references import first_excess
 from gpufit.configs.source import Link, Source
 from gpufit.dialects import read_config
@@ -50,6 +51,7 @@ def checked(config: Dialect) -> Dialect:
     config.check()
     for setting in SETTINGS:
         getattr(config, setting)
+    check_batch(config)
     return config
 
 
@@ -66,9 +68,18 @@ def _link(config: Dialect) -> Link | None:
 
 
 def with_model(config: Dialect, models_dir: Path | None) -> Dialect:
-    """The config with its model's card, or with the reason why there is none."""
+    """The config with its model's card, or with the reason why there is none. Every trace starts
+    here, so this is where dimensions are held to their limits."""
+    if config.source.hints.workload:
+        return config
+    config = _with_card(config, models_dir)
+    check_dimensions(config)
+    return config
+
+
+def _with_card(config: Dialect, models_dir: Path | None) -> Dialect:
     source = config.source
-    for name in [] if source.hints.workload else config.model_names():
+    for name in config.model_names():
         try:
             card = find_model(name, source.document.path.parent, models_dir)
         except EstimateError as error:

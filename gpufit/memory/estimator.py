@@ -9,10 +9,16 @@ from functools import cache, partial
 
 from gpufit.memory.footprint import STAND_IN_MARGIN, TRACED_MARGIN, Figures, Footprint
 from gpufit.memory.trace import TRACED_MICRO_BATCHES, Kernels, Request, Trace, at_batch
-from gpufit.run import Run
+from gpufit.models.dimensions import sample_values
+from gpufit.run import Run, UserModel
 
 # Replayed after the two that are traced. docs/estimate.md says what still later steps add.
 FURTHER_STEPS = 2
+# The worker builds a batch in real memory, so one with more than this is derived from smaller ones.
+MOST_TRACED_TOKENS = 2**22
+MOST_TRACED_PIXELS = 2**26
+# This loss takes a few operations for every 128 tokens of the batch.
+MOST_SLICED_TOKENS = 2**17
 
 
 class Estimator:
@@ -67,5 +73,36 @@ class Estimator:
         if batch not in taken:
             if request.run.linear_in_batch and (derived := at_batch(batch, taken)):
                 return derived
+            if batch > _largest_traced(request.run):
+                return self._from_smaller(request)
             taken[batch] = self._take(request)
         return taken[batch]
+
+    def _from_smaller(self, request: Request) -> Trace:
+        """Exact where sizes follow the batch in a line. Otherwise all that may grow is scaled."""
+        run, largest = request.run, _largest_traced(request.run)
+
+        def at(batch: int) -> Trace:
+            return self._stage(replace(request, run=replace(run, micro_batch=batch)))
+
+        is_linear = run.linear_in_batch and largest >= 3
+        if is_linear and (derived := at_batch(run.micro_batch, {2: at(2), 3: at(3)})):
+            return derived
+        trace = at(largest)
+        sizes = [
+            size * run.micro_batch // largest
+            if use in ("activations", "logits", "inputs")
+            else size
+            for size, use in zip(trace.sizes, trace.categories, strict=True)
+        ]
+        return replace(
+            trace, sizes=sizes, input_bytes=trace.input_bytes * run.micro_batch // largest
+        )
+
+
+def _largest_traced(run: Run) -> int:
+    if isinstance(run.model, UserModel):  # only its own code knows what a batch is
+        return run.micro_batch
+    tokens = MOST_SLICED_TOKENS if run.head == "sliced-loss" else MOST_TRACED_TOKENS
+    most = MOST_TRACED_PIXELS if run.image_size else tokens // (2 if run.preference else 1)
+    return max(most // sample_values(run), 1)

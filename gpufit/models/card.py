@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from gpufit.run import DTYPE_NAMES, Dtype, Task, TransformersModel
@@ -27,10 +28,11 @@ xlm-roberta camembert bart mbart""".split()
 class ModelCard:
     name: str
     values: dict[str, Any]
+    path: Path | None = None
 
     @cached_property
     def source(self) -> TransformersModel:
-        return TransformersModel(self.name, json.dumps(self.values, sort_keys=True))
+        return TransformersModel(self.name, json.dumps(self.values, sort_keys=True, default=str))
 
     @property
     def task(self) -> Task:
@@ -80,8 +82,14 @@ class ModelCard:
     def is_multimodal(self) -> bool:
         return any(self.values.get(key) for key in ("vision_config", "audio_config"))
 
-    def changed(self, **values: Any) -> ModelCard:
-        return ModelCard(self.name, {**self.values, **values})
+    def at(self, key: tuple[str, ...]) -> Any:
+        value: Any = self.values
+        for name in key:
+            value = value.get(name) if isinstance(value, dict) else None
+        return value
+
+    def changed(self, /, **values: Any) -> ModelCard:
+        return ModelCard(self.name, {**self.values, **values}, self.path)
 
     @property
     def image_size(self) -> int | None:

@@ -11,8 +11,11 @@ from pathlib import Path
 
 from gpufit.errors import EstimateError, GpufitError
 from gpufit.models.card import ModelCard
+from gpufit.units import MIB
 
 HUB_TIMEOUT_SECONDS = 5
+MAX_SIZE_MIB = 32  # a classifier lists its labels twice, which can take a few MiB
+MAX_DEPTH = 100
 
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _WAYS_ON = "pass --set model=NAME_OR_FOLDER, or --models-dir DIR with DIR/<org>/<name>/config.json"
@@ -31,13 +34,37 @@ def models_directory(given: str | Path | None) -> Path | None:
 def find_model(name: str, config_folder: Path, models_dir: Path | None) -> ModelCard:
     local = (path for path in _local_files(name, config_folder, models_dir) if os.path.isfile(path))  # noqa: PTH113
     path = next(local, None) or _from_hub(name)
-    try:
-        values = json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
-        raise EstimateError(f"{path} cannot be read: {error}", _hint("Mend it, or")) from None
+    values = _read(path)
     if not isinstance(values, dict) or not isinstance(values.get("model_type"), str):
         raise EstimateError(f"{path} names no model_type", _hint("For a Transformers model,"))
-    return ModelCard(name, values)
+    return ModelCard(name, values, path)
+
+
+def _read(path: Path) -> object:
+    try:
+        with path.open("rb") as file:
+            raw = file.read(MAX_SIZE_MIB * MIB + 1)
+        if len(raw) > MAX_SIZE_MIB * MIB:
+            raise _past_limit(f"the file is larger than {MAX_SIZE_MIB} MiB", path)
+        values = json.loads(raw)
+        if _nests_within(values, MAX_DEPTH):
+            return values
+    except RecursionError:
+        pass
+    except (OSError, ValueError) as error:
+        raise EstimateError(f"{path} cannot be read: {error}", _hint("Mend it, or")) from None
+    raise _past_limit(f"values are nested more than {MAX_DEPTH} levels deep", path)
+
+
+def _nests_within(value: object, levels: int) -> bool:
+    if not isinstance(value, dict | list):
+        return True
+    items = value.values() if isinstance(value, dict) else value
+    return levels > 0 and all(_nests_within(item, levels - 1) for item in items)
+
+
+def _past_limit(message: str, path: Path) -> GpufitError:
+    return GpufitError(message, _hint("If it is not the model's config.json,"), file=path)
 
 
 def _local_files(name: str, config_folder: Path, models_dir: Path | None) -> Iterator[Path]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gpufit.configs.dialect import Dialect
+from gpufit.configs.dialect import Dialect, divisors
 from gpufit.configs.step import Notes
 from gpufit.dialects.common.optimizers import traced_optimizer
 from gpufit.dialects.common.precision import dtypes
@@ -31,7 +31,7 @@ def generic_run(config: Dialect, notes: Notes) -> Run:
             notes.assumptions.append(f"{what.format(f'{usual:,}')} (--set {setting}=N).")
         return config.count(setting) or usual
 
-    usual_heads = next(n for n in range(max(width // USUAL_HEAD_WIDTH, 1), 0, -1) if width % n == 0)
+    usual_heads = divisors(width, up_to=max(width // USUAL_HEAD_WIDTH, 1))[-1]
     notes.assumptions.append(
         "Your model's code is unknown, so a textbook transformer language model of the same "
         "dimensions stands in for it, with a wider margin."

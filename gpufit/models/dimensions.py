@@ -1,0 +1,97 @@
+"""The limits on a model's dimensions: far above any real model, and within what a trace can do."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from gpufit.run import GenericTransformer, Run, TransformersModel
+
+# Each limit, and the names that it applies to: gpufit's own, and those of config.json files.
+_LIMITS = {
+    r"(.*_)?(layers|blocks)(_per_(stack|stage|group|block))?|n(um)?_layer"
+    r"|(?!max_)(.*_)?depths?": 2**9,
+    r"(.*_)?(heads|n_head)": 2**12,
+    r"(.*_)?experts": 2**15,
+    r"(.*_)?(intermediate_size|ffn_(hidden_)?size|ffn_dim)|d_ff|n_inner": 2**21,
+    r"(.*_)?(hidden_sizes?|embedding_size|dim|channels)|d_model|d_kv|n_embd": 2**18,
+    r"(.*_)?vocab_size": 2**26,
+    r"num_labels": 2**20,
+    r"max_position_embeddings|n_positions|n_ctx": 2**30,
+    r"seq_len|target_len": 2**22,
+    r"lora_rank": 2**16,
+    r"micro_batch|eval_batch": 2**24,
+}
+MAX_IMAGE_SIZE = 2**12
+MAX_IMAGE_VALUES = 2**26
+MAX_BATCH_VALUES = 2**38
+
+# Lists that give a number of layers for each stage. Others, such as moe_layers, hold positions.
+_STAGES = re.compile(r"(.*_)?(depths|n(um)?_.*(layers|blocks))")
+# Blocks whose keys are labels, tokens or module names.
+_NOT_DIMENSIONS = re.compile(r".*(2id|_to_id)|quantization(_config)?")
+_LONGEST_NAME = 100
+
+
+@dataclass(frozen=True)
+class Excess:
+    name: str
+    size: float
+    limit: int
+    in_card: tuple[str, ...] = ()  # its key, where it is one of the model's config.json
+
+
+def first_excess(run: Run) -> Excess | None:
+    """Single values come before their products, so that a mistyped one is named."""
+    return next((found for found in _sizes(run) if found.size > found.limit), None)
+
+
+def sample_values(run: Run) -> int:
+    """The token ids, or the pixel values, of one sample. The worker holds them in real memory."""
+    if run.image_size and isinstance(run.model, TransformersModel):
+        channels = json.loads(run.model.config_json).get("num_channels")
+        return (max(channels, 1) if isinstance(channels, int) else 3) * run.image_size**2
+    return max(run.seq_len or 1, run.target_len or 1)
+
+
+def _sizes(run: Run) -> Iterator[Excess]:
+    model = run.model
+    sizes = {name: getattr(run, name) for name in ("layers", "seq_len", "target_len")}
+    sizes |= {"micro_batch": run.micro_batch, "eval_batch": run.eval_batch}
+    if run.lora:
+        sizes["lora_rank"] = run.lora.rank
+    if isinstance(model, GenericTransformer):
+        sizes |= {"hidden_size": model.width, "num_heads": model.heads}
+        sizes |= {"ffn_size": model.feed_forward, "vocab_size": model.vocabulary}
+    yield from (Excess(name, size or 0, _limit(name)) for name, size in sizes.items())
+    if isinstance(model, TransformersModel):
+        yield from _card_sizes(json.loads(model.config_json), ())
+    if run.image_size:
+        yield Excess("image_size", run.image_size, MAX_IMAGE_SIZE, ("image_size",))
+        yield Excess("channels x pixels", sample_values(run), MAX_IMAGE_VALUES)
+    batch = max(run.micro_batch, run.eval_batch or 0)
+    yield Excess("batch x sample size", batch * sample_values(run), MAX_BATCH_VALUES)
+
+
+def _card_sizes(values: dict[str, Any], block: tuple[str, ...]) -> Iterator[Excess]:
+    for name, value in values.items():
+        if len(name) > _LONGEST_NAME or _NOT_DIMENSIONS.fullmatch(name):
+            continue
+        if isinstance(value, dict):
+            yield from _card_sizes(value, (*block, name))
+        elif (size := _size(name, value)) and (limit := _limit(name)):
+            yield Excess(name, size, limit, (*block, name))
+
+
+def _size(name: str, value: object) -> float:
+    items = value if isinstance(value, list) else [value]
+    numbers = [item for item in items if isinstance(item, int | float) and item > 0]
+    return sum(numbers) if _STAGES.fullmatch(name) else max(numbers, default=0)
+
+
+def _limit(name: str) -> int:
+    """0 for a name that is no dimension."""
+    return next((limit for names, limit in _LIMITS.items() if re.fullmatch(names, name)), 0)
