@@ -57,6 +57,9 @@ def _events(text: str) -> Iterator[Any]:
     try:
         yield from YAML(typ="safe", pure=True).parse(text)
     except MarkedYAMLError as error:
+        if error.problem_mark is None:  # the one complaint that comes without a place of its own
+            cause = "the text after '|' or '>' starts with a line that has only spaces"
+            raise syntax_error("YAML", cause, line_number(text, error.context_mark.index)) from None
         at, cause = error.problem_mark.index, error.problem
         if text.startswith("\t", at):
             cause = "a tab is used where only spaces may be"

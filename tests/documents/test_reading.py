@@ -70,6 +70,7 @@ BAD_FILES = [
     ("a.yaml", "a: 1\nb: \x7f\n", "not allowed", 2),
     ("a.yaml", 'a: "\\UFFFFFFFF"\n', "escape", None),
     ("a.yaml", "a: {{ size }}\n", "used as a key", 1),
+    ("a.yaml", "a: |\n \n  text\n", "only spaces", 3),
     ("a.yaml", "a: *b\n", "has no anchor", 1),
     ("a.yaml", "a: &a\n  b: *a\n", "inside its own anchor", 2),
     ("a.yaml", "a:\n  <<: 1\n", "only merge mappings", 2),
