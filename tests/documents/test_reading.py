@@ -86,6 +86,9 @@ BAD_FILES = [
     ("a.yaml", "- " * 5000, "nested more than", 1),
     ("a.toml", "a = " + "[" * 200 + "]" * 200, "nested more than", 1),
     ("a.toml", "a." * 5000 + "a = 1", "nested more than", 1),
+    ("a.toml", "a = {" + "a." * 5000 + "a = 1}", "nested more than", 1),
+    ("a.toml", "a = 0x" + "f" * 5000, "more than 300 digits", 1),
+    ("a.json", '{"a": ' + "9" * 5000 + "}", "more than 300 digits", 1),
     ("a.yaml", ALIAS_CHAIN, "nested more than", 100),
     ("a.yaml", ALIAS_BOMB, "aliases expand", 18),
 ]
