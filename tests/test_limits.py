@@ -123,6 +123,7 @@ def test_a_models_file_has_a_limit_on_size(write):
         (TRAINER, {"depths": [300, 300]}, {}, "json:9: depths is 600"),
         (TRAINER, {"num_decoder_layers": 10**99}, {}, "num_decoder_layers is over 30 digits"),
         (TRAINER, {"num_local_experts": 10**6}, {}, "num_local_experts is 1,000,000"),
+        (TRAINER, {"attention_types": [[["global"], 10**9]]}, {}, "attention_types is 1,000,"),
         (TRAINER, {"num_labels": 10**9}, {}, "num_labels is 1,000,000,000"),
         (TRAINER, {"image_size": 5000}, {"task": "image-classification"}, "json:9: image_size"),
     ],
@@ -144,7 +145,7 @@ def test_the_rules_need_no_model_and_so_have_no_limit_on_it(write):
 
 def test_a_step_with_too_many_samples_to_divide_is_refused(write):
     path = write("batch_size: 1000000000\ngrad_accum_steps: 999999999\n")
-    with pytest.raises(GpufitError, match="batch x accumulation"):
+    with pytest.raises(GpufitError, match="the effective batch is 999,"):
         gpufit.optimize(path, strategy="rules", target_vram=5000)
 
 

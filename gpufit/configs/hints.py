@@ -74,7 +74,8 @@ def key_path(key: str | KeyPath) -> KeyPath:
     """From a dotted path, in which a number is a list index."""
     if not isinstance(key, str):
         return key
-    return tuple(int(part) if part.isdecimal() else part for part in key.split("."))
+    parts = key.split(".")
+    return tuple(int(part) if part.isdecimal() and len(part) < 10 else part for part in parts)
 
 
 def check_name(name: str, known: Iterable[str], option: str) -> None:

@@ -20,10 +20,12 @@ _HINT = "Correct it. If it is meant, `gpufit optimize --strategy rules` needs no
 
 
 def check_batch(config: Dialect) -> None:
-    samples = config.micro_batch * config.accumulation
+    samples = config.micro_batch * config.accumulation * config.world_size
     if samples > MAX_STEP_SAMPLES:
-        message = _past(Excess("batch x accumulation", samples, MAX_STEP_SAMPLES))
-        raise config.source.error(config.key("micro_batch"), message, "Correct one of them.")
+        message = _past(Excess("the effective batch", samples, MAX_STEP_SAMPLES))
+        raise config.source.error(
+            config.key("micro_batch"), message, "Correct the batch or its accumulation."
+        )
 
 
 def check_dimensions(config: Dialect) -> None:

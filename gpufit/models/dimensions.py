@@ -13,7 +13,7 @@ from gpufit.run import GenericTransformer, Run, TransformersModel
 # Each limit, and the names that it applies to: gpufit's own, and those of config.json files.
 _LIMITS = {
     r"(.*_)?(layers|blocks)(_per_(stack|stage|group|block))?|n(um)?_layer"
-    r"|(?!max_)(.*_)?depths?": 2**9,
+    r"|(?!max_)(.*_)?depths?|attention_types": 2**9,
     r"(.*_)?(heads|n_head)": 2**12,
     r"(.*_)?experts": 2**15,
     r"(.*_)?(intermediate_size|ffn_(hidden_)?size|ffn_dim)|d_ff|n_inner": 2**21,
@@ -30,7 +30,7 @@ MAX_IMAGE_VALUES = 2**26
 MAX_BATCH_VALUES = 2**38
 
 # Lists that give a number of layers for each stage. Others, such as moe_layers, hold positions.
-_STAGES = re.compile(r"(.*_)?(depths|n(um)?_.*(layers|blocks))")
+_STAGES = re.compile(r"(.*_)?(depths|n(um)?_.*(layers|blocks))|attention_types")
 # Blocks whose keys are labels, tokens or module names.
 _NOT_DIMENSIONS = re.compile(r".*(2id|_to_id)|quantization(_config)?")
 _LONGEST_NAME = 100
@@ -39,7 +39,7 @@ _LONGEST_NAME = 100
 @dataclass(frozen=True)
 class Excess:
     name: str
-    size: float
+    size: int
     limit: int
     in_card: tuple[str, ...] = ()  # its key, where it is one of the model's config.json
 
@@ -86,10 +86,11 @@ def _card_sizes(values: dict[str, Any], block: tuple[str, ...]) -> Iterator[Exce
             yield Excess(name, size, limit, (*block, name))
 
 
-def _size(name: str, value: object) -> float:
-    items = value if isinstance(value, list) else [value]
-    numbers = [item for item in items if isinstance(item, int | float) and item > 0]
-    return sum(numbers) if _STAGES.fullmatch(name) else max(numbers, default=0)
+def _size(name: str, value: object) -> int:
+    if not isinstance(value, list):
+        return max(value, 0) if isinstance(value, int) else 0
+    sizes = [_size(name, item) for item in value]
+    return sum(sizes) if _STAGES.fullmatch(name) else max(sizes, default=0)
 
 
 def _limit(name: str) -> int:
