@@ -35,7 +35,7 @@ DATA: dict[str, Callable[[int], dict]] = {
     "keys": lambda n: {f"key{i}": i for i in range(n)},
     "list": lambda n: {"items": list(range(n))},
     "nesting": lambda n: {f"key{i}": nested(40, i) for i in range(n // 40)},
-    "references": lambda n: {"key0": 1} | {f"key{i}": f"${{key{i // 2}}}" for i in range(1, n)},
+    "references": lambda n: {f"key{i}": f"${{key{i - 1}}}" if i % 10 else i for i in range(n)},
     "cycles": lambda n: {f"key{i}": f"${{key{i ^ 1}}}" for i in range(n // 10 * 2)},
     "batch keys": lambda n: {
         f"eval{i}": {"eval_batch_size": 8, "seq_len": 9} for i in range(n // 3)
