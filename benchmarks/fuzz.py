@@ -146,7 +146,8 @@ def prepare(folder: Path, kind: str, seeds: Path) -> list[str]:
         (folder / "corpus" / str(number)).write_bytes(text)
     escaped = ("".join(f"\\x{byte:02x}" for byte in token.encode()) for token in TOKENS)
     (folder / "tokens").write_text("".join(f'"{token}"\n' for token in escaped))
-    return [f"-dict={folder}/tokens", f"-max_len={LONGEST}", "-verbosity=0", f"{folder}/corpus"]
+    limits = [f"-max_len={LONGEST}", "-timeout=10"]
+    return [f"-dict={folder}/tokens", *limits, "-verbosity=0", f"{folder}/corpus"]
 
 
 def main() -> None:

@@ -129,8 +129,9 @@ class YamlEditor(Editor):
             return super().remove(parent, entry)
         if starts_line(self.text, entry.start):
             return remove_lines(self.text, entry.start, entry.node.end)
-        # The entry shares its line with a dash, which the next one moves up to.
-        end = parent.entries[1].start if len(parent.entries) > 1 else entry.node.end
+        # The entry shares its line with a dash or a `?`, which the next one moves up to.
+        later = parent.entries[parent.entries.index(entry) + 1 :]
+        end = later[0].start if later else entry.node.end
         return splice(self.text, entry.start, end, "")
 
     def _block(self, mapping: dict[str, object], parent: Node, indent: str) -> str:

@@ -1,5 +1,6 @@
 import pytest
 
+from gpufit.documents import REMOVE
 from gpufit.documents.merging import merged
 from gpufit.errors import GpufitError
 
@@ -26,3 +27,8 @@ def test_one_repair_serves_all_that_merge_the_repaired_mapping(edit):
 def test_too_many_aliases_to_rewrite_are_refused(edit):
     with pytest.raises(GpufitError, match="cannot change n"):
         edit("n: &n 1\nuses: [" + "*n, " * 300 + "]\n", {"n": 2})
+
+
+def test_removing_an_empty_key_is_refused_and_copies_no_text(load):
+    with pytest.raises(GpufitError, match="cannot change"):
+        load("a: 1\nb: 2\nc: 3\n?\n").edit({("",): REMOVE})
