@@ -173,3 +173,14 @@ def test_a_derived_batch_needs_no_less_than_a_traced_one(tracer, monkeypatch, he
     traced = allocated()
     monkeypatch.setattr(estimator, "MOST_TRACED_TOKENS", 16 * 64)
     assert traced <= allocated() <= traced * most
+
+
+def test_a_model_with_no_end_of_modules_is_stopped(cli, write):
+    code = (
+        "import torch\nfrom gpufit.worker import bounds\nbounds.MOST_MODULES = 99\n"
+        "def make(config):\n    model = torch.nn.ModuleList()\n"
+        "    while True:\n        model.append(torch.nn.ReLU())\n"
+    )
+    workload = f"{write(code, 'endless.py')}:make"
+    result = cli("estimate", "translator.yaml", "--workload", workload, "--json", status=2)
+    assert "more than 99 modules" in result["error"]["message"]

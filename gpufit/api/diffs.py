@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-import difflib
 import re
+from collections.abc import Iterator
+from difflib import SequenceMatcher
 
 from gpufit.api.writing import Written
 from gpufit.configs.source import Source
 from gpufit.documents import Document
 from gpufit.redaction import redacted, secrets_in
+
+_WINDOW = 200  # lines compared at a time, since difflib is quadratic where lines repeat
 
 
 def unified_diff(original: Source, new: Written) -> str:
@@ -16,18 +19,30 @@ def unified_diff(original: Source, new: Written) -> str:
     if original.link and new.companion:
         pairs.append((original.link.document, new.companion))
     diff = "".join(
-        f"{line}\n"
+        f"--- {old.path.name}\n+++ {old.path.name} (optimized)\n{hunks}"
         for old, edited in pairs
-        for line in difflib.unified_diff(
-            _lines(old),
-            _lines(edited),
-            old.path.name,
-            f"{old.path.name} (optimized)",
-            n=0,  # the fewer lines, the fewer that may hold a token
-            lineterm="",
-        )
+        if (hunks := "".join(_hunks(_lines(old), _lines(edited))))
     )
     return redacted(diff, secrets_in(original.data))
+
+
+def _hunks(old: list[str], new: list[str]) -> Iterator[str]:
+    """Without the lines around a change: the fewer lines, the fewer that may hold a token."""
+    i = j = 0
+    while i < len(old) or j < len(new):
+        if old[i : i + 1] == new[j : j + 1]:
+            i, j = i + 1, j + 1
+            continue
+        matcher = SequenceMatcher(None, old[i : i + _WINDOW], new[j : j + _WINDOW], autojunk=False)
+        _, _, removed, _, added = matcher.get_opcodes()[0]
+        yield f"@@ -{_span(i, removed)} +{_span(j, added)} @@\n"
+        yield from (f"-{line}\n" for line in old[i : i + removed])
+        yield from (f"+{line}\n" for line in new[j : j + added])
+        i, j = i + removed, j + added
+
+
+def _span(before: int, count: int) -> str:
+    return str(before + 1) if count == 1 else f"{before + bool(count)},{count}"
 
 
 def _lines(document: Document) -> list[str]:

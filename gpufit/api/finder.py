@@ -12,6 +12,7 @@ from gpufit.api.results import Timing
 from gpufit.configs.dialect import Dialect
 from gpufit.configs.step import Step
 from gpufit.errors import EstimateError, GpufitError
+from gpufit.models.dimensions import first_excess
 from gpufit.run import Run, UserModel
 from gpufit.trials.buckets import Bucket, Buckets
 from gpufit.trials.command import workers_key
@@ -110,6 +111,10 @@ class Finder:
         limit = config.source.card and config.source.card.position_limit
         if limit and buckets.bounds[-1][0] > limit:
             raise GpufitError(f"the model has only {limit} positions", "Give shorter --buckets.")
+        longest = bucket_run(run, *buckets.lengths(Bucket(*buckets.bounds[-1], None)))
+        if not isinstance(run.model, UserModel) and (excess := first_excess(longest)):
+            message = f"{excess.name} is {excess.size:,}, above gpufit's limit of {excess.limit:,}"
+            raise GpufitError(message, "Give shorter --buckets.")
 
         def largest(length: int, output: int, seed: int | None) -> int | None:
             sized = bucket_run(run, length, output)

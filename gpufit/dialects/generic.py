@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 from functools import cached_property
+from itertools import islice
 
 from gpufit.configs.dialect import AMPERE, Capability, Changes, Dialect, half_dtype
 from gpufit.configs.references import leaves
@@ -26,7 +27,7 @@ _CONTRASTIVE = re.compile(
 _PRETRAINED = re.compile(r"pretrain|model_?(path|name|id)|base_?model|finetun|from_", re.I)
 _GPU_COUNT = re.compile(r"(n|num)_?gpus?|world_size|dp(_size)?", re.I)
 # A comment that shows the batch being divided by the accumulation.
-_TOTAL_IN_COMMENT = re.compile(r"#.*batch_?size */+ *\(?\w*(grad|acc)", re.I)
+_TOTAL_IN_COMMENT = re.compile(r"^[^#\n]*#.*batch_?size */+ *\(?\w*(grad|acc)", re.I | re.M)
 
 
 class Generic(Dialect):
@@ -62,7 +63,7 @@ class Generic(Dialect):
         return keys[0] if len(keys) == 1 else None
 
     def _choice(self, setting: str) -> tuple[str, str]:
-        names = [dotted(key) for key in self.candidates[setting]]
+        names = [dotted(key) for key in self.candidates[setting][:9]]
         listed = ", ".join(names[:8]) + (", ..." if len(names) > 8 else "")
         hint = f"Choose with --key {quoted(f'{setting}={names[0]}')}."
         return f"{setting} could be any of {listed}", hint
@@ -77,13 +78,13 @@ class Generic(Dialect):
             for setting in ("accumulation", "seq_len")
             if len(self.candidates.get(setting, [])) > 1 and not self.key(setting)
         ]
-        gpus = [
+        gpus = (
             f"{dotted(key)} is {value}, but this is planned for one GPU. If the batch is for each "
             f"GPU, --set world_size={value} keeps the effective batch."
             for key, value in leaves(self.source.data)
             if _GPU_COUNT.fullmatch(str(key[-1])) and type(value) is int and value > 1
-        ]
-        return super().cautions() + unsettled + gpus[:1]
+        )
+        return [*super().cautions(), *unsettled, *islice(gpus, 1)]
 
     def _is_half(self, key: KeyPath) -> bool:
         if self.source.is_flag(key):

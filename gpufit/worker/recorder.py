@@ -13,7 +13,7 @@ from torch.nn import Parameter
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from gpufit.memory.trace import Category, Kernels, Trace
-from gpufit.worker import scratch
+from gpufit.worker import bounds, scratch
 from gpufit.worker.loop import Observer
 from gpufit.worker.tensors import storage_id, tensors_in
 from gpufit.worker.values import Values
@@ -98,6 +98,7 @@ class Recorder(TorchDispatchMode, Observer):
             self._alive[key] = block, weakref.ref(storage, partial(self._free, key))
 
     def _allocate(self, size: int, category: Category) -> int:
+        bounds.check(len(self._sizes), bounds.MOST_TENSORS, "tensors")
         self._events.append(len(self._sizes))
         self._sizes.append(size)
         self._categories.append(category)

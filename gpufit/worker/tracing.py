@@ -9,7 +9,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from gpufit.memory.trace import Request, Trace
 from gpufit.run import GenericTransformer, Run, TransformersModel, UserModel
-from gpufit.worker import cuda
+from gpufit.worker import bounds, cuda
 from gpufit.worker.generic import generic_workload
 from gpufit.worker.loop import Training
 from gpufit.worker.recorder import Recorder
@@ -25,7 +25,7 @@ def trace(request: Request) -> Trace:
     run = request.run
     cuda.imitate(request.kernels)
     torch.manual_seed(0)  # layer drop draws real numbers
-    with torch.device("meta"):
+    with torch.device("meta"), bounds.counting_modules():
         workload = build_workload(run)
     recorder = Recorder(request.kernels, workload.model)
     with recorder:

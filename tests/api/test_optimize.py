@@ -1,3 +1,4 @@
+import difflib
 import json
 
 import pytest
@@ -143,3 +144,11 @@ def test_grow_needs_a_verified_estimate(write, model):
     result = gpufit.optimize(config, gpu="4050", grow=True)
     assert (result.verdict, result.changes) == ("unverified", [])
     assert any("--grow did nothing" in warning for warning in result.warnings)
+
+
+def test_the_diff_is_a_unified_one(write):
+    config = write("a: 1\nper_device_train_batch_size: 16\n" + "# same\n" * 500 + "b: 2\n")
+    result = gpufit.optimize(config, gpu="4050", strategy="rules")
+    old, new = (path.read_text().splitlines(keepends=True) for path in (config, result.output))
+    names = "train.yaml", "train.yaml (optimized)"
+    assert result.diff == "".join(difflib.unified_diff(old, new, *names, n=0))

@@ -198,3 +198,17 @@ def test_a_launcher_does_not_bury_the_scripts_own_error(command, write):
     options = gpufit.SearchOptions(run=launcher + command("config['absent']")[1:])
     with pytest.raises(gpufit.EstimateError, match="KeyError: 'absent'"):
         gpufit.search(write({"batch_size": 4}), options, device="cpu")
+
+
+def test_running_out_of_trials_is_not_taken_for_running_out_of_memory(command, write):
+    options = gpufit.SearchOptions(run=command("train()"), start=32, max_trials=1)
+    with pytest.raises(gpufit.EstimateError, match="--max-trials"):
+        gpufit.optimize(write({"batch_size": 64}), search=options, device="cpu", target_vram=10)
+
+
+def test_a_batch_grows_by_trials(command, write):
+    config = write({"batch_size": 4, "grad_accum_steps": 2})
+    options = gpufit.SearchOptions(run=command("train()"))
+    result = gpufit.optimize(config, search=options, grow=True, device="cpu", target_vram=10)
+    assert (result.verdict, result.basis) == ("fits", "measured")
+    assert [(change.old, change.new) for change in result.changes] == [(4, 8), (2, 1)]

@@ -193,3 +193,14 @@ def test_a_torch_without_cuda_is_named(cli, write, tmp_path_factory):
         "search", write(LLAMA), "--start", 2, env={**env, "CUDA_VISIBLE_DEVICES": "0"}, status=3
     )
     assert "Install a CUDA build" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        (["--buckets", "900000000"], "limit of 4,194,304"),
+        (["--buckets", "8", "--run", "python train.py {config}"], "--buckets goes with none"),
+    ],
+)
+def test_buckets_that_cannot_be_are_refused(cli, options, expected):
+    assert expected in cli("search", "config.json", "--gpu", "t4", *options, status=2).stderr

@@ -31,7 +31,7 @@ def generic_run(config: Dialect, notes: Notes) -> Run:
             notes.assumptions.append(f"{what.format(f'{usual:,}')} (--set {setting}=N).")
         return config.count(setting) or usual
 
-    usual_heads = divisors(width, up_to=max(width // USUAL_HEAD_WIDTH, 1))[-1]
+    usual_heads = max(n for n in divisors(width) if n <= max(width // USUAL_HEAD_WIDTH, 1))
     notes.assumptions.append(
         "Your model's code is unknown, so a textbook transformer language model of the same "
         "dimensions stands in for it, with a wider margin."
