@@ -11,6 +11,7 @@ from functools import cache
 from typing import Any
 
 import torch
+from torch.utils import _foreach_utils
 
 from gpufit.memory.trace import Kernels
 from gpufit.worker import attention, autocast, recurrent, values
@@ -37,12 +38,18 @@ def _install() -> torch.library.Library:
     recurrent.install(library)
     values.keep_literals()
     values.assume_finite()
-    # Optimizers and clipping choose their multi-tensor kernels by these lists.
-    for module in ("torch.optim.optimizer", "torch.utils._foreach_utils"):
-        for kind in ("foreach", "fused"):
-            name = f"_get_{kind}_kernels_supported_devices"
-            setattr(sys.modules[module], name, lambda: ["cuda", "meta"])
+    _allow_multi_tensor_kernels()
     return library
+
+
+def _allow_multi_tensor_kernels() -> None:
+    """Optimizers and clipping go by two lists of devices, which several modules import by name."""
+    optimizers = [module for name, module in sys.modules.items() if name.startswith("torch.optim.")]
+    for name in ("_get_foreach_kernels_supported_devices", "_get_fused_kernels_supported_devices"):
+        original = getattr(_foreach_utils, name)
+        for module in (_foreach_utils, *optimizers):
+            if getattr(module, name, None) is original:
+                setattr(module, name, lambda: ["cuda", "meta"])
 
 
 def _attend(*args: Any, **kwargs: Any) -> torch.Tensor:

@@ -83,9 +83,10 @@ def temporaries(func: Any, args: tuple[Any, ...], output: torch.Tensor) -> list[
 _BY_OPERATION: dict[Any, Callable[..., list[int]]] = {
     aten._softmax_backward_data.default: _softmax_backward,
     aten.convolution_backward.default: _convolution,
-    aten._safe_softmax.default: _safe_softmax,
     aten.native_layer_norm.default: _layer_norm,
     aten.native_layer_norm_backward.default: _layer_norm_backward,
     aten._scaled_dot_product_flash_attention_backward.default: _flash_backward,
     aten._scaled_dot_product_efficient_attention_backward.default: _efficient_backward,
 }
+if hasattr(aten, "_safe_softmax"):  # since torch 2.5
+    _BY_OPERATION[aten._safe_softmax.default] = _safe_softmax
