@@ -14,7 +14,7 @@ import torch
 from torch.utils import _foreach_utils
 
 from gpufit.memory.trace import Kernels
-from gpufit.worker import attention, autocast, recurrent, values
+from gpufit.worker import attention, autocast, backports, recurrent, values
 
 aten = torch.ops.aten
 
@@ -34,6 +34,7 @@ def _install() -> torch.library.Library:
     library.impl("dropout", _dropout, "AutogradMeta")
     library.impl("softmax.int", _softmax(aten._softmax), "AutogradMeta")
     library.impl("log_softmax.int", _softmax(aten._log_softmax), "AutogradMeta")
+    backports.install(library)
     autocast.install(library)
     recurrent.install(library)
     values.keep_literals()

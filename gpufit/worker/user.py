@@ -25,7 +25,7 @@ from gpufit.workload import Workload
 
 def user_workload(source: UserModel, run: Run) -> Workload:
     """Built on the default device, or by way of the CPU where the code needs real values."""
-    device = torch.get_default_device()
+    device = torch.empty(0).device  # an older get_default_device() misses `with torch.device`
     with torch.device("cpu"):  # a module may compute as it is imported
         function = _load(source.function)
     try:
