@@ -51,8 +51,6 @@ class Tracer:
                 ": ".join([f"the tracing process ended with status {status}", *last_lines]),
                 'Check that `python -c "import torch"` works in this environment.',
             ) from None
-        if isinstance(reply, EstimateError):
-            raise UntraceableError(reply.message, reply.hint)
         if isinstance(reply, GpufitError):
             raise reply
         return reply

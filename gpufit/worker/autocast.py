@@ -39,6 +39,8 @@ _weight_casts: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
 def install(library: torch.library.Library) -> None:
     for_cuda = set(torch._C._dispatch_get_registrations_for_dispatch_key("AutocastCUDA"))
     for_cpu = set(torch._C._dispatch_get_registrations_for_dispatch_key("AutocastCPU"))
+    if "aten::linear" not in for_cuda:
+        raise LookupError("linear is not among the operations registered for AutocastCUDA")
     for qualified in for_cuda | for_cpu:
         namespace, _, name = qualified.partition("::")
         if namespace != "aten":

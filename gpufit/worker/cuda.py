@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 import torch
@@ -19,28 +18,25 @@ from gpufit.worker import attention, autocast, backports, recurrent, values
 aten = torch.ops.aten
 
 _target: list[Kernels] = []
+_library = torch.library.Library("aten", "IMPL")  # its registrations last as long as it does
 
 
 def imitate(kernels: Kernels) -> None:
     _target[:] = [kernels]
-    _install()
 
 
-@cache  # which also keeps the library, and so its registrations, alive
-def _install() -> torch.library.Library:
-    library = torch.library.Library("aten", "IMPL")
+def install() -> None:
     # These are composites that look at the device. Above autograd they can be replaced whole.
-    library.impl("scaled_dot_product_attention", _attend, "AutogradMeta")
-    library.impl("dropout", _dropout, "AutogradMeta")
-    library.impl("softmax.int", _softmax(aten._softmax), "AutogradMeta")
-    library.impl("log_softmax.int", _softmax(aten._log_softmax), "AutogradMeta")
-    backports.install(library)
-    autocast.install(library)
-    recurrent.install(library)
+    _library.impl("scaled_dot_product_attention", _attend, "AutogradMeta")
+    _library.impl("dropout", _dropout, "AutogradMeta")
+    _library.impl("softmax.int", _softmax(aten._softmax), "AutogradMeta")
+    _library.impl("log_softmax.int", _softmax(aten._log_softmax), "AutogradMeta")
+    backports.install(_library)
+    autocast.install(_library)
+    recurrent.install(_library)
     values.keep_literals()
     values.assume_finite()
     _allow_multi_tensor_kernels()
-    return library
 
 
 def _allow_multi_tensor_kernels() -> None:

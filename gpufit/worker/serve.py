@@ -7,9 +7,12 @@ import os
 import pickle
 import sys
 import warnings
+from functools import cache
 
 from gpufit.errors import EstimateError, GpufitError
 from gpufit.memory.trace import Request, Trace
+from gpufit.memory.tracer import UntraceableError
+from gpufit.worker.support import prepare_tracing, summary
 
 
 def serve() -> None:
@@ -27,18 +30,29 @@ def serve() -> None:
         except EOFError:
             sys.exit()
         os.chdir(folder)  # where the parent is now, and so where a user's workload is
-        pickle.dump(_answer(request), replies)
+        pickle.dump(_obstacle() or _answer(request), replies)
         replies.flush()
         gc.freeze()
 
 
-def _answer(request: Request) -> Trace | GpufitError:
+@cache
+def _obstacle() -> EstimateError | None:
+    """What keeps this process from tracing anything. One attempt settles it."""
     try:
-        from gpufit.worker.tracing import trace
+        prepare_tracing()
+    except EstimateError as error:
+        return error
+    return None
 
+
+def _answer(request: Request) -> Trace | GpufitError:
+    from gpufit.worker.tracing import trace
+
+    try:
         return trace(request)
+    except EstimateError as error:
+        return UntraceableError(error.message, error.hint)
     except GpufitError as error:
         return error
     except Exception as error:
-        reason = str(error).strip().partition("\n")[0][:300]
-        return EstimateError(f"the model could not be traced ({type(error).__name__}: {reason})")
+        return UntraceableError(f"the model could not be traced ({summary(error)})")

@@ -8,14 +8,12 @@ import torch
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from gpufit.memory.trace import Request, Trace
-from gpufit.run import GenericTransformer, Run, TransformersModel, UserModel
+from gpufit.run import Run, TransformersModel
 from gpufit.worker import bounds, cuda
-from gpufit.worker.generic import generic_workload
+from gpufit.worker.building import build_workload
 from gpufit.worker.loop import Training
 from gpufit.worker.recorder import Recorder
 from gpufit.worker.tensors import size_bytes, tensors_in
-from gpufit.worker.user import user_workload
-from gpufit.workload import Workload
 
 # The first step creates the optimizer's state, so the second is the first typical one.
 STEPS = 2
@@ -57,14 +55,3 @@ def _starts_afresh(run: Run) -> bool:
     renews_state = run.optimizer == "adafactor"
     is_known = isinstance(run.model, TransformersModel)
     return is_known and leaves_nothing and not (holds_inputs or renews_state)
-
-
-def build_workload(run: Run) -> Workload:
-    if isinstance(run.model, GenericTransformer):
-        return generic_workload(run.model, run)
-    if isinstance(run.model, UserModel):
-        return user_workload(run.model, run)
-    # Importing Transformers takes seconds, and it is optional.
-    from gpufit.worker.hf import transformers_workload
-
-    return transformers_workload(run.model, run)

@@ -10,12 +10,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from gpufit.errors import GpufitError
 from gpufit.run import Optimizer, Run
-from gpufit.worker.loop import Observer, Training
-from gpufit.worker.tracing import build_workload
+from gpufit.worker.support import import_torch
 
 # Paged state would be in memory that the cap does not count.
 _UNPAGED: dict[Optimizer, Optimizer] = {
@@ -28,12 +25,18 @@ def main() -> None:
     warnings.simplefilter("ignore")
     run, device, steps, stage = pickle.loads(Path(sys.argv[1]).read_bytes())
     try:
+        import_torch()
         _train(run, device, steps, stage)
     except GpufitError as error:
         sys.exit(f"{error.message}. {error.hint or ''}")
 
 
 def _train(run: Run, device: str, steps: int, stage: str) -> None:
+    import torch
+
+    from gpufit.worker.building import build_workload
+    from gpufit.worker.loop import Observer, Training
+
     watcher: Any = sys.modules["gpufit_hook"].watcher
     if device == "cuda" and not torch.cuda.is_available():
         raise GpufitError(

@@ -5,8 +5,9 @@ import torch
 
 from gpufit.memory.trace import Kernels, Request
 from gpufit.run import Loop, Lora, Run
+from gpufit.worker.building import build_workload
 from gpufit.worker.loop import Observer, Training
-from gpufit.worker.tracing import STEPS, build_workload
+from gpufit.worker.tracing import STEPS
 from tests.model_configs import model
 
 TEXT = {"seq_len": 128, "attention": "eager", "padded": False}

@@ -6,9 +6,13 @@ import importlib.util
 import json
 import os
 import sys
+from operator import attrgetter
 from typing import Any
 
 from .report import Report
+
+# Needed only once training has begun, when the script could swallow the error.
+_LATE_NAMES = ("Tensor.register_post_accumulate_grad_hook", "UntypedStorage._cdata")
 
 watcher: Any = None
 
@@ -18,6 +22,24 @@ def start() -> None:
         orders = json.loads(os.environ["GPUFIT_TRIAL"])
         Report(orders["folder"]).write(state="started")
         sys.meta_path.insert(0, _AfterTorch(orders))
+
+
+def _watch(torch: Any, orders: dict[str, Any]) -> None:
+    """Or else end the process, which would train on without a cap and without an end."""
+    global watcher
+    try:
+        attrgetter(*_LATE_NAMES)(torch)
+        from .watch import Watcher
+
+        watcher = Watcher(orders)
+    except Exception as error:
+        print(
+            f"gpufit cannot measure with torch {torch.__version__} ({error}). Upgrade gpufit, or "
+            "install another release of torch (2.4 to 2.14 are known to work).",
+            file=sys.stderr,
+            flush=True,
+        )
+        os._exit(1)
 
 
 class _AfterTorch:
@@ -40,11 +62,8 @@ class _AfterTorch:
         execute = spec.loader.exec_module
 
         def execute_and_watch(module: Any) -> None:
-            global watcher
             execute(module)
-            from .watch import Watcher
-
-            watcher = Watcher(self._orders)
+            _watch(module, self._orders)
 
         spec.loader.exec_module = execute_and_watch
         return spec
