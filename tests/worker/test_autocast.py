@@ -9,7 +9,7 @@ from gpufit.worker import autocast
 
 def listed_in_torch(macro):
     header = Path(torch.__file__).parent / "include" / "ATen" / "autocast_mode.h"
-    body = re.search(rf"#define {macro}\(_\)(.*?)\n\n", header.read_text(), re.DOTALL)[1]
+    body = re.search(rf"#define {macro}\(_\)((?:.*\\\n)*.*)", header.read_text("utf-8"))[1]
     return set(re.findall(r"\b_\((\w+)", body))
 
 
