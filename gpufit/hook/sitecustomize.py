@@ -1,6 +1,5 @@
 """Python runs this at start-up. It starts the hook, then the sitecustomize that it displaced."""
 
-import importlib
 import importlib.machinery
 import importlib.util
 import sys

@@ -11,6 +11,7 @@ import torch
 from torch.nn.functional import pad
 
 from gpufit.memory.trace import Kernels
+from gpufit.units import round_up
 
 aten = torch.ops.aten
 
@@ -91,7 +92,7 @@ def flash(
     query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, dropout: float, causal: bool
 ) -> torch.Tensor:
     """The kernel wants heads of one width, a multiple of 8."""
-    width, kept = -(-query.shape[-1] // 8) * 8, value.shape[-1]
+    width, kept = round_up(query.shape[-1], 8), value.shape[-1]
     query, key, value = (
         pad(tensor, (0, width - tensor.shape[-1])) if tensor.shape[-1] < width else tensor
         for tensor in (query, key, value)

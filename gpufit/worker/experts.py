@@ -6,6 +6,8 @@ from typing import Any
 
 import torch
 
+from gpufit.units import round_up
+
 
 def crowded_routing(choices: torch.Size, dim: int, experts: int) -> torch.Tensor:
     """The indices of a top-k in which each expert gets a token, and the first few get the rest.
@@ -15,7 +17,7 @@ def crowded_routing(choices: torch.Size, dim: int, experts: int) -> torch.Tensor
     shape = list(choices)
     each = shape.pop(dim)
     slots = torch.arange(choices.numel(), device="cpu")
-    indices = torch.where(slots < -(-experts // each) * each, slots % experts, slots % each)
+    indices = torch.where(slots < round_up(experts, each), slots % experts, slots % each)
     return indices.view(*shape, each).movedim(-1, dim)
 
 

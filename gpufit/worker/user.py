@@ -126,7 +126,7 @@ def _in_dtype(workload: Workload, dtype: torch.dtype) -> Workload:
 
 def _only_optimizer(configured: Any) -> torch.optim.Optimizer:
     """From any of the shapes that `configure_optimizers` may return."""
-    found = list(_optimizers_in(configured))
+    found = _optimizers_in(configured)
     if len(found) != 1:
         raise EstimateError(
             f"configure_optimizers gave {len(found)} optimizers, and gpufit traces one",
@@ -138,6 +138,7 @@ def _only_optimizer(configured: Any) -> torch.optim.Optimizer:
 def _optimizers_in(value: Any) -> list[torch.optim.Optimizer]:
     if isinstance(value, torch.optim.Optimizer):
         return [value]
-    items = value.values() if isinstance(value, dict) else value
-    nested = items if isinstance(value, (dict, list, tuple)) else ()
-    return [optimizer for item in nested for optimizer in _optimizers_in(item)]
+    if isinstance(value, dict):
+        value = list(value.values())
+    items = value if isinstance(value, (list, tuple)) else ()
+    return [optimizer for item in items for optimizer in _optimizers_in(item)]

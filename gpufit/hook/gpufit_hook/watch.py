@@ -67,14 +67,13 @@ class Watcher:
         self._note("passes", "early")
 
     def _findings(self) -> dict[str, Any]:
-        parameters = [p for optimizer in self._steps for p in _parameters(optimizer)]
         return {
             **self._bytes,
             "reserved": self._meter.reserved(),
             "steps": max(self._steps.values(), default=0),
             "seconds": [end - start for start, end in zip(self._times, self._times[1:])],  # noqa: B905
             "ranks": int(os.environ.get("LOCAL_WORLD_SIZE", 1)),
-            "off_device": self._on_cuda and not any(p.is_cuda for p in parameters),
+            "off_device": self._on_cuda and not any(p.is_cuda for p in _parameters(*self._steps)),
         }
 
     def _raise(self, figure: str, size: int) -> None:
@@ -88,7 +87,7 @@ class Watcher:
 
     def _before_backward(self) -> None:
         if self._orders["ddp"] and not self._buckets:  # by now the model is on its device
-            trained = [p for optimizer in self._steps for p in _parameters(optimizer)]
+            trained = _parameters(*self._steps)
             self._buckets = [torch.empty_like(p) for p in trained if p.requires_grad]
         self._awaits_gradient = True
         self._raise("forward" if self._times else "first_forward", self._meter.allocated())
@@ -143,8 +142,9 @@ def _size(tensor: torch.Tensor) -> int:
     return tensor.numel() * tensor.element_size()
 
 
-def _parameters(optimizer: Any) -> list[torch.Tensor]:
-    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
+def _parameters(*optimizers: Any) -> list[torch.Tensor]:
+    groups = [group for optimizer in optimizers for group in optimizer.param_groups]
+    return [parameter for group in groups for parameter in group["params"]]
 
 
 def _after(owner: Any, method: str, then: Any) -> None:
