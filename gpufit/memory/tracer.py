@@ -62,8 +62,8 @@ class Tracer:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=log,
-            # A trace must not take the memory that it is asking about.
-            env=os.environ | {"CUDA_VISIBLE_DEVICES": ""},
+            # A trace must not take the memory that it is asking about. On Windows "" hides nothing.
+            env=os.environ | {"CUDA_VISIBLE_DEVICES": "-1"},
         )
         self._cleanup.enter_context(process)
         self._cleanup.callback(process.kill)  # it holds nothing worth an orderly exit
