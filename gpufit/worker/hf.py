@@ -13,6 +13,7 @@ import torch
 
 from gpufit.errors import EstimateError
 from gpufit.run import Run, Task, TransformersModel
+from gpufit.versions import older_than
 from gpufit.worker import attention, litgpt
 from gpufit.worker.adapters import add_adapters
 from gpufit.worker.heads import head_loss
@@ -50,7 +51,7 @@ def transformers_workload(source: TransformersModel, run: Run) -> Workload:
             f"Transformers has no {run.task} model for the architecture {config.model_type}",
             f"Name the task with --set task=TASK, one of: {', '.join(_AUTO_CLASSES)}.",
         )
-    dtype_key = "dtype" if hasattr(config, "dtype") else "torch_dtype"
+    dtype_key = "torch_dtype" if older_than("transformers", 4, 56) else "dtype"
     model = auto_class.from_config(
         config,
         trust_remote_code=False,
