@@ -4,6 +4,7 @@ import pytest
 import yaml
 
 import gpufit
+from gpufit.versions import older_than
 
 EVERYTHING = {"gpu": "4050", "allow": ["optimizer", "lora", "quantize", "seq-len"]}
 TRL = "model_name_or_path: m\ndataset_name: d\noutput_dir: out\nuse_cpu: true\n"
@@ -25,6 +26,7 @@ def test_trl_knows_every_key_that_is_added(write, kind, more):
     assert (model.use_peft, model.load_in_4bit) == (True, True)
 
 
+@pytest.mark.skipif(older_than("trl", 0, 18), reason="steps_per_generation came with TRL 0.18")
 def test_grpo_generates_as_much_as_before(write):
     more = "per_device_train_batch_size: 12\nnum_generations: 6\nsteps_per_generation: 2"
     result = gpufit.optimize(write(TRL + more), gpu="4050", batch_factor=0.4)

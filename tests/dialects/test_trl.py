@@ -45,7 +45,8 @@ def test_the_chunked_loss_is_switched_on_where_it_is_optional(release):
     assert edits(read(SFT).with_chunked_loss()) == {"loss_type": "chunked_nll"}
 
 
-def test_its_default_bf16_is_repaired_on_an_old_gpu():
+def test_its_default_bf16_is_repaired_on_an_old_gpu(release):
+    release("trl", "1.20.0")
     assert edits(*read(SFT, "tiny/llama").repairs(TURING)) == {"bf16": False, "fp16": True}
     assert read(SFT).with_precision(AMPERE) is None
 
@@ -68,7 +69,8 @@ def test_kto_keeps_two_samples_and_its_batch_is_the_experiment():
     assert config.with_batch(2).affects == "experiment"
 
 
-def test_grpo_keeps_its_generation_batch():
+def test_grpo_keeps_its_generation_batch(release):
+    release("trl", "1.20.0")
     step = read({**GRPO, STEPS: 4, "steps_per_generation": 2}).with_batch(2)
     assert edits(step) == {BATCH: 2, STEPS: 16, "steps_per_generation": 8}
     assert read({**GRPO, STEPS: 3, "generation_batch_size": 16}).batch_sizes() == [1, 2, 4, 8]
@@ -84,7 +86,8 @@ def test_generation_and_vllm_are_named():
     assert [doubt.split()[0] for doubt in doubts] == ["Generation", "vLLM"]
 
 
-def test_lora_keys_do_nothing_without_use_peft():
+def test_lora_keys_do_nothing_without_use_peft(release):
+    release("trl", "1.20.0")
     keys = {**SFT, "lora_r": 4, "lora_target_modules": ["q_proj"], "load_in_4bit": True}
     assert (run_of(keys).lora, run_of(keys).quantization) == (None, None)
     assert run_of({**keys, "use_peft": True}).lora == Lora(4, ("q_proj",), 0.05, "bf16")

@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 
 from gpufit.run import Run, TransformersModel, UserModel
+from gpufit.versions import older_than
 from tests.model_configs import MODELS, model
 
 LLAMA = Run(model("tiny/llama"), "causal-lm", 4, seq_len=96, padded=False)
@@ -58,7 +59,12 @@ def variant(kind, **values):
     "run",
     [
         variant("mixtral", num_local_experts=4),
-        variant("qwen3_moe", num_experts=16, moe_intermediate_size=64),
+        pytest.param(
+            variant("qwen3_moe", num_experts=16, moe_intermediate_size=64),
+            marks=pytest.mark.skipif(
+                older_than("transformers", 4, 51), reason="Qwen3 came with Transformers 4.51"
+            ),
+        ),
     ],
     ids=["mixtral", "qwen3-moe"],
 )

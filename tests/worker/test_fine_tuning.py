@@ -8,6 +8,7 @@ from gpufit.memory.allocator import replay
 from gpufit.memory.trace import Kernels
 from gpufit.run import Loop, Lora, Preference, Quantization, Run, TransformersModel
 from gpufit.units import MIB
+from gpufit.versions import older_than
 from tests.model_configs import model
 
 FULL = Run(model("tiny/llama"), "causal-lm", 4, seq_len=512, weights="bf16", padded=False)
@@ -125,7 +126,8 @@ def test_each_head_makes_logits_of_its_own_size(take, head, largest):
 def test_packing_needs_a_mask_except_under_flash_attention(take):
     run = replace(FULL, packed=True, seq_len=520)
     mask_bytes = 4 * 520 * 520 * 2
-    assert mask_bytes in take(run).sizes
+    keeps_samples_apart = not older_than("transformers", 4, 54)
+    assert (mask_bytes in take(run).sizes) == keeps_samples_apart
     assert mask_bytes not in take(replace(run, attention="flash")).sizes
 
 

@@ -16,9 +16,11 @@ from gpufit.run import (
     UserModel,
 )
 from gpufit.units import MIB
+from gpufit.versions import older_than
 from tests.model_configs import MODELS, model
 
 T4 = Kernels.of((7, 5), flash=True)
+MATH_IN_16_BITS = older_than("torch", 2, 5)  # later, the unfused attention kernel works in fp32
 LLAMA = Run(model("tiny/llama"), "causal-lm", 4, seq_len=512, padded=False)
 EVERY_TASK = [
     LLAMA,
@@ -57,7 +59,7 @@ def test_pure_16_bit_halves_the_weights_and_autocast_does_not(take, total):
 
 def test_the_attention_matrix_is_built_only_where_the_gpu_would(take):
     run = replace(LLAMA, autocast="bf16")
-    matrix_bytes = 4 * 4 * 512 * 512 * 4
+    matrix_bytes = 4 * 4 * 512 * 512 * (2 if MATH_IN_16_BITS else 4)
     assert matrix_bytes in take(run, T4).sizes
     assert matrix_bytes not in take(run).sizes
 
@@ -86,6 +88,7 @@ def test_a_task_that_the_architecture_lacks_is_named(take):
 
 
 # Measured on a Tesla T4 by highwaterlabs/torch-preflight (tests/calibration/measured_peaks.json).
+@pytest.mark.skipif(MATH_IN_16_BITS, reason="measured with torch 2.11, whose attention is in fp32")
 @pytest.mark.parametrize(
     ("name", "task", "measured_mib"),
     [
