@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import torch
+import torch._dynamo  # any optimizer imports it, and in torch 2.6 that fails on the meta device
 from torch.utils import checkpoint
 
 from gpufit.units import round_up
