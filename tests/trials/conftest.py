@@ -1,4 +1,4 @@
-import os
+import json
 import sys
 
 import psutil
@@ -33,7 +33,8 @@ def _leaves_nothing(tmp_path_factory, monkeypatch):
 
 
 def _is_trial(process, scratch):
-    return os.fspath(scratch) in (process.info["environ"] or {}).get("GPUFIT_TRIAL", "")
+    in_json = json.dumps(str(scratch)).strip('"')
+    return in_json in (process.info["environ"] or {}).get("GPUFIT_TRIAL", "")
 
 
 @pytest.fixture

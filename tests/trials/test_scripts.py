@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 
 import pytest
 
@@ -15,12 +16,15 @@ from gpufit.trials.signatures import shows_out_of_memory
 # At the peak a sample has its input and its output, of 0.25 MiB each, beside 0.75 MiB of state.
 LIMIT = 18
 
+joined = subprocess.list2cmdline if sys.platform == "win32" else shlex.join
+posix_signals = pytest.mark.skipif(sys.platform == "win32", reason="it sends POSIX signals")
+
 
 @pytest.mark.parametrize(
     ("code", "message"),
     [
         ("raise ValueError('bad alloc in the bloom room')", "ValueError: bad alloc"),
-        ("os.kill(os.getpid(), 9)", "was killed"),
+        pytest.param("os.kill(os.getpid(), 9)", "was killed", marks=posix_signals),
         ("model(torch.zeros(1, 256))", "without stepping"),
         ("step()", "after 1 optimizer steps"),
         ("size = 3\ntrain()", "exactly the same memory"),
@@ -38,8 +42,13 @@ def test_one_pass_at_the_upper_limit_is_not_believed(search_script):
 
 
 def test_a_hang_is_a_timeout_and_even_an_orphan_is_ended(cli, command, write):
-    orphan = "import subprocess; subprocess.run('sleep 600 &', shell=True); time.sleep(600)"
-    run = ["--run", shlex.join(command(orphan)), "--device", "cpu", "--timeout", 8]
+    orphan = """
+import subprocess
+leaves = "import subprocess, sys; subprocess.Popen(sys.argv[1:])"
+subprocess.run([sys.executable, "-c", leaves, sys.executable, "-c", "import time; time.sleep(600)"])
+time.sleep(600)
+"""
+    run = ["--run", joined(command(orphan)), "--device", "cpu", "--timeout", 8]
     result = cli("search", write({"batch_size": 4}), *run, "--json", status=3)
     assert "--timeout" in result["error"]["hint"]
     assert [trial["outcome"] for trial in result["trials"]] == ["timeout"]
@@ -66,7 +75,8 @@ finally:
     assert any("No output key" in warning for warning in result.warnings)
 
 
-def test_wrappers_two_optimizers_and_loader_workers_are_counted_right(search_script, folder):
+@pytest.mark.parametrize("start", ["fork", "spawn"] if sys.platform == "linux" else ["spawn"])
+def test_wrappers_two_optimizers_and_loader_workers_are_counted_right(search_script, folder, start):
     code = """
 class Wrapped(torch.optim.AdamW):
     def step(self):
@@ -76,12 +86,14 @@ class Heavy(torch.utils.data.Dataset):
     def __getitem__(self, index): return torch.ones(8, 1024, 1024).sum()
 optimizer = Wrapped(model.parameters())
 second = torch.optim.SGD([torch.zeros(1, requires_grad=True)])
-for count, _ in enumerate(torch.utils.data.DataLoader(Heavy(), num_workers=1), 1):
-    open("count", "w").write(str(count))
-    step()
-    second.step()
+if __name__ == "__main__":
+    loader = torch.utils.data.DataLoader(Heavy(), num_workers=1, multiprocessing_context=START)
+    for count, _ in enumerate(loader, 1):
+        open("count", "w").write(str(count))
+        step()
+        second.step()
 """
-    assert search_script(code, min=4, max=4, steps=3).batch == 4
+    assert search_script(f"START = {start!r}{code}", min=4, max=4, steps=3).batch == 4
     assert (folder / "count").read_text() == "3"
 
 
@@ -123,7 +135,7 @@ def test_a_command_that_cannot_work_is_bad_input(write, run, message):
     assert caught.value.exit_code == 2
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="it sends POSIX signals")
+@posix_signals
 def test_ctrl_c_ends_the_trial_without_its_cleanup(command, write, folder):
     code = "try:\n    open('running', 'w'); time.sleep(600)\nfinally:\n    open('saved', 'w')"
     arguments = [
@@ -132,9 +144,11 @@ def test_ctrl_c_ends_the_trial_without_its_cleanup(command, write, folder):
         "--device",
         "cpu",
         "--run",
-        shlex.join(command(code)),
+        joined(command(code)),
     ]
-    with subprocess.Popen([sys.executable, "-m", "gpufit", *arguments]) as process:
+    # A shell's background job, which this test may be in, ignores the signal.
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen([sys.executable, "-m", "gpufit", *arguments], preexec_fn=heed) as process:
         while not (folder / "running").exists() and process.poll() is None:
             time.sleep(0.1)
         process.send_signal(signal.SIGINT)
@@ -152,7 +166,7 @@ while True:
     optimizer.step()
 """
     config = write({"batch_size": 34, "accum_steps": 1, "num_workers": 0, "val_batch_size": 64})
-    run = ["--run", shlex.join(command(code)), "--device", "cpu", "--target-vram", 12, "--min", 3]
+    run = ["--run", joined(command(code)), "--device", "cpu", "--target-vram", 12, "--min", 3]
     options = ["--search", "--fastest", "--results", "trials.json", "--json"]
     result = cli("optimize", config, *run, *options)
     written = json.loads((folder / result["output"]).read_text())

@@ -77,10 +77,11 @@ def test_a_lightning_module(largest, write):
 def test_an_unmodified_trainer_script(largest, write, folder):
     config = write({"output_dir": "out", "per_device_train_batch_size": 64, "use_cpu": True})
     run = [sys.executable, str(write(TRAINER_SCRIPT, "train.py")), "{config}"]
-    assert largest(config, 23, run) == 3
+    assert largest(config, 26, run) == 3
     assert not (folder / "out").exists()
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="torchrun needs libuv, which torch lacks there")
 def test_the_worst_of_two_ranks_under_torchrun(largest, write):
     launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
     run = [*launcher, str(write(TWO_RANKS, "train.py")), "{config}"]
