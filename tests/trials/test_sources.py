@@ -180,7 +180,8 @@ def test_a_trial_is_pinned_to_its_gpu_and_must_train_on_it(cli, command, write, 
     env = {**build(tmp_path_factory.mktemp("nvml")), "FAKE_NVML": f"{RTX_4050};{RTX_4050}"}
     code = "assert os.environ['CUDA_VISIBLE_DEVICES'].startswith('GPU-fa4e0001')\ntrain()"
     options = ["--run", " ".join(command(code)), "--device", 1]
-    env["CUDA_VISIBLE_DEVICES"] = None
+    # Importing Lightning sets the second, with which a CUDA build would believe the stand-in.
+    env |= {"CUDA_VISIBLE_DEVICES": None, "PYTORCH_NVML_BASED_CUDA_CHECK": None}
     assert (
         "without the GPU"
         in cli("search", write({"batch_size": 2}), *options, env=env, status=3).stderr
