@@ -30,6 +30,7 @@ def _own_world(tmp_path_factory):
         patch.setenv("CUDA_VISIBLE_DEVICES", "")
         patch.setenv("OMP_NUM_THREADS", "1")  # tests run side by side
         patch.setenv("COLUMNS", "80")
+        patch.setenv("PYTHONIOENCODING", "utf-8")
         patch.delenv("HF_HUB_CACHE", raising=False)
         patch.delenv("FORCE_COLOR", raising=False)
         yield

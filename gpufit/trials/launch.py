@@ -80,7 +80,7 @@ def _environment(folder: Path, reports_folder: Path, orders: Orders) -> dict[str
         "GPUFIT_TRIAL": json.dumps({**for_hook, "folder": str(reports_folder)}),
         "PYTHONPATH": os.pathsep.join(search_path),
         "PYTHONUNBUFFERED": "1",
-        "CUDA_VISIBLE_DEVICES": orders.gpu or "",
+        "CUDA_VISIBLE_DEVICES": orders.gpu or "-1",
         "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
     }
 
