@@ -7,11 +7,12 @@ from collections.abc import Iterable, Iterator
 
 HIDDEN = "[hidden]"
 
-# A shorter value could be any word. It is still hidden where it follows its name.
+# A shorter value could be any word, so it is hidden only where it is written as a whole value.
 _SHORTEST_KNOWN = 8
 _NAME = (
     r"(?:(?<!pad_)(?<!eos_)(?<!bos_)(?<!unk_)(?<!sep_)(?<!cls_)(?<!mask_)token"
-    r"|secrets?|passw(?:or)?d|passphrase|pwd|credentials?|auth|authorization|webhook(?:_?url)?"
+    r"|secrets?|passw(?:or)?d|passphrase|pwd|(?<![a-z])pass|credentials?|auth|authorization|webhook(?:_?url)?"
+    r"|(?:api|access|auth)_?tokens"
     r"|(?:api|access|account|secret|private|license|auth|wandb|comet|openai|hf)[_.-]?keys?)"
 )
 _IS_NAME = re.compile(rf"{_NAME}$", re.I)
@@ -38,7 +39,7 @@ def secrets_in(value: object, is_secret: bool = False) -> Iterator[str]:
     elif isinstance(value, list):
         for item in value:
             yield from secrets_in(item, is_secret)
-    elif is_secret and isinstance(value, str) and len(value) >= _SHORTEST_KNOWN:
+    elif is_secret and isinstance(value, str) and value:
         yield value
 
 
@@ -47,5 +48,10 @@ def redacted(text: str, secrets: Iterable[str] = ()) -> str:
     for shape in _SHAPES:
         text = shape.sub(rf"\1{HIDDEN}", text)
     for secret in sorted(secrets, key=len, reverse=True):
-        text = text.replace(secret, HIDDEN)
+        if len(secret) >= _SHORTEST_KNOWN:
+            text = text.replace(secret, HIDDEN)
+        elif secret in text:
+            text = re.sub(
+                rf"""(["'\[]|[,:] ){re.escape(secret)}(?=["',\]}}])""", rf"\1{HIDDEN}", text
+            )
     return text

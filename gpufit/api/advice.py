@@ -68,7 +68,7 @@ def what_to_allow(planner: Planner, start: Plan) -> list[str]:
         for choice in _MILDEST_FIRST
     ]
     if not suffices(choices[-1], planner.may_cut):
-        return ["No --allow is enough, with the keys that this kind of file has."]
+        return ["Even with every --allow that this kind of file takes, it would not fit."]
     needs_cut = not suffices(choices[-1], may_cut=False)
     mildest = next(extra for extra in choices if suffices(extra, needs_cut))
     freer = allowing(mildest)

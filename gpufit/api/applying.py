@@ -19,7 +19,7 @@ def apply(
         None if file is None else Path(file),
         backup=backup,
         force=force,
-        local_target=_local_target,
+        local_gpu=_local_gpu,
         known_targets=_known_targets,
     )
 
@@ -29,15 +29,16 @@ def restore(config: str | Path | None = None, *, force: bool = False) -> storage
     return storage.restore(None if config is None else Path(config), force=force)
 
 
-# These two import late, since most applies have no choice to make and should stay quick.
-def _local_target() -> str:
-    from gpufit.devices import resolve_target
+# These two import late, since restore needs neither and should stay quick.
+def _local_gpu() -> storage.LocalGpu:
     from gpufit.devices.live import pick_card
+    from gpufit.devices.resolve import live_target
 
     card, reasons = pick_card(None)
     if card is None:
         raise GpufitError("; ".join(reasons) or "no NVIDIA GPU was found")
-    return resolve_target().slug
+    target = live_target(card)
+    return storage.LocalGpu(target.slug, target.kind, card.free_mib)
 
 
 def _known_targets() -> set[str]:

@@ -30,6 +30,8 @@ def list_changes(original: Dialect, plan: Plan, assessor: Assessor | None) -> li
             continue
         before, required = required, _required_mib(config, assessor)
         saving = None if before is None or required is None else before - required
+        accumulation = config.slot("accumulation")  # the key that a batch's reason is about
+        explained = accumulation if accumulation in edits else next(iter(edits))
         for position, (key, new) in enumerate(edits.items(), 1):
             document, inner = source.home(key)
             change = Change(
@@ -40,9 +42,7 @@ def list_changes(original: Dialect, plan: Plan, assessor: Assessor | None) -> li
                 step.lever,
                 saving if position == 1 or saving is None else 0,
                 step.affects,
-                step.reason
-                if position == min(len(edits), 2 if step.lever == "batch" else 1)
-                else "",
+                step.reason if key == explained else "",
             )
             changes.append(change)
     return changes

@@ -15,6 +15,10 @@ from gpufit.planning.planner import Planner
 from gpufit.planning.rules import by_rules
 from gpufit.run import Run
 
+_BY_RULES = (
+    "Rules of thumb chose these changes, so try a few steps before a long run. On a machine "
+    "with no record of the copy, optimizing it would apply them again."
+)
 _CANNOT_GROW = "--grow did nothing, since an unverified estimate cannot show that there is room."
 
 
@@ -39,10 +43,7 @@ class Job:
         if self.is_output:
             return Outcome(start, ["gpufit made this file for this target, so it stays as it is."])
         plan = by_rules(start, self.assessor.target, self.levers, batch_factor)
-        remarks = [
-            "Rules of thumb were applied, so try a few steps before a long run. Where gpufit has "
-            "no record of having made a file, they apply to it again."
-        ]
+        remarks = [_BY_RULES if plan.steps else "The rules of thumb found nothing to change."]
         longest = self.assessor.target.rules.max_seq_len
         if longest and plan.config.with_seq_len(longest) and self.levers.permit("seq-len"):
             remarks.append(f"--allow seq-len would also cut samples to {longest} tokens.")
@@ -76,10 +77,12 @@ class Job:
         """With the room that is left put to use, if that was asked for; and remarks."""
         if not self.grow or doubts:
             return plan, [_CANNOT_GROW] * self.grow
-        matters = plan.config.batch_matters or planner.batch_matters
-        is_held_back = bool(matters) and plan.config.accumulation > 1
-        remark = "--grow leaves the batch alone, since here its size affects the result."
-        return planner.grown(plan), [remark] * is_held_back
+        grown, config = planner.grown(plan), plan.config
+        if config.accumulation > 1 and (config.batch_matters or planner.batch_matters):
+            return grown, ["--grow leaves the batch alone, since here its size affects the result."]
+        if config.accumulation == 1 and not config.checkpointing and not plan.steps:
+            return grown, ["--grow found no accumulation or checkpointing to give up."]
+        return grown, []
 
     def start(self, config: Dialect) -> Plan:
         """On one GPU, and with nothing that this GPU cannot run."""

@@ -31,12 +31,14 @@ def save_profile(
     """Describe this machine's GPU in a file that `gpu=` takes on any other."""
     path = Path(file)
     if path.suffix.lower() not in _BLANKS:
-        raise GpufitError(f"--save is {file}", "Name a file that ends in .yaml or .json.")
+        raise GpufitError(
+            "a profile must be named as YAML or JSON", "End --save in .yaml or .json.", file=path
+        )
     card, _ = pick_card(gpu_index(device))
     if card is None:
         raise EstimateError(
             "there is no NVIDIA GPU here to save",
-            "Run this on the machine that will train, or name its GPU with --gpu.",
+            "Run this on the machine that will train. A known GPU needs no file: see --profiles.",
         )
     if is_busy(card) and not force:
         raise EstimateError(

@@ -75,6 +75,7 @@ def optimize(  # type: ignore[misc]  # it names the options
     old, slugs = original.source.document, [target.slug for target in targets]
     paths = output_paths(old.path, output, slugs)
     page = report_path(report, [old.path, *paths], force) if report else None
+    fitted_to = storage.changed_for(old.path, old.raw)
     if strategy == "auto":
         original = with_model(original, models_directory(models_dir))
 
@@ -97,6 +98,12 @@ def optimize(  # type: ignore[misc]  # it names the options
             outcome = job.by_traces(original)
         else:
             outcome = job.by_rules(original, batch_factor)
+        if fitted_to and outcome.plan and not (is_output or grow):
+            remark = (
+                f"This file is already gpufit's output for {fitted_to}. To plan from the original, "
+                "name that or run `gpufit restore`; --grow uses spare memory."
+            )
+            outcome = replace(outcome, remarks=[*outcome.remarks, remark])
         return conclude(original, before, outcome, finder)
 
     with tracing(progress) as estimator:
@@ -130,16 +137,18 @@ def _saved(
 ) -> Conclusion:
     if end.new is None:
         return end
-    companion = end.new.companion
+    companion, target, result = end.new.companion, end.assessor.target, end.result
     warnings = storage.save_copy(
         old.path,
         old.raw,
         path,
         end.new.source.document.raw,
-        target=end.assessor.target.slug,
+        target=target.slug,
         force=force,
         companions={companion.path: companion.raw} if companion else {},
         group=group,
+        gpu_kind=target.kind,
+        needs_mib=result.memory.required_mib if result.memory else result.budget_mib,
     )
-    result = replace(end.result, output=path, warnings=[*end.result.warnings, *warnings])
+    result = replace(result, output=path, warnings=[*result.warnings, *warnings])
     return replace(end, result=result)

@@ -57,8 +57,11 @@ class Placing:
             )
         return targets, next(iter(card.ids), str(card.index))
 
+    def _names(self) -> list[OneGpu]:
+        return ([*self.gpu] or [None]) if isinstance(self.gpu, list | tuple) else [self.gpu]
+
     def _targets(self, device: int | None) -> list[Target]:
-        names: Sequence[OneGpu] = self.gpu if isinstance(self.gpu, list | tuple) else [self.gpu]
+        names = self._names()
         targets = [
             resolve_target(
                 target_vram=self.target_vram,
@@ -66,12 +69,12 @@ class Placing:
                 device=device,
                 memory_fraction=self.memory_fraction,
             )
-            for name in names or [None]
+            for name in names
         ]
         return _told_apart(targets, names) if len(targets) > 1 else targets
 
     def _on_cpu(self) -> Target:
-        if self.gpu not in (None, "cpu"):
+        if self._names() not in ([None], ["cpu"]):
             raise GpufitError(
                 "a trial on the CPU says nothing about a GPU",
                 "Drop --gpu and give the cap with --target-vram, or drop --device cpu.",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -26,7 +26,9 @@ def report_path(report: str | Path, configs: list[Path], force: bool) -> Path:
     path = Path(report)
     is_config = path.resolve() in [config.resolve() for config in configs]
     if is_config or path.suffix.lower() not in (".html", ".htm"):
-        raise GpufitError(f"--report is {report}", "Name a file of its own that ends in .html.")
+        raise GpufitError(
+            "a report needs an HTML file of its own", "End --report in .html.", file=path
+        )
     check_free(path, force, is_untouched)
     return path
 
@@ -48,12 +50,13 @@ def _section(result: Optimization, configs: dict[str, Dialect], assessor: Assess
         caption = f"{title}: {to_mib(footprint.required_bytes):,} MiB"
         steps[caption] = charts.stacked(layers, step.training_share, result.budget_mib)
     own = {name: config.micro_batch for name, config in configs.items()}
-    batches = _batches(list(own.values()))
-    lines = {name: _by_batch(config, batches, assessor) for name, config in configs.items()}
+    # A curve takes several traces, so only the last config gets one, and the other its own point.
+    batches = {name: [size] for name, size in own.items()} | {list(own)[-1]: _batches(own.values())}
+    lines = {name: _by_batch(config, batches[name], assessor) for name, config in configs.items()}
     return Section(result, steps, charts.curves(lines, result.budget_mib), own)
 
 
-def _batches(own: Sequence[int]) -> list[int]:
+def _batches(own: Collection[int]) -> list[int]:
     """The configs' own, and powers of two around them that are not too close to those."""
     powers = [1 << n for n in range(max(*own, 4 * min(own)).bit_length())]
     spread = powers[:: -(-len(powers) // MOST_BATCHES)]

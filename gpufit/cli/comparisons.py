@@ -74,7 +74,7 @@ def _changes(results: Sequence[Optimization]) -> list[list[Piece]]:
         old = spelled(next(iter(changes.values())).old, "unset")
         row: list[Piece] = [f"{key}: {old} {render.arrow()}"]
         for column, result in enumerate(results):
-            unchanged = "-" if result.advice else old
+            unchanged = "-" if result.advice else "same"
             row.append(_new_value(changes[column]) if column in changes else (unchanged, "dim"))
         rows.append(row)
     return rows

@@ -137,9 +137,15 @@ def _show_files(plans: list[gpufit.Optimization], dry_run: bool) -> None:
         say(f"Wrote {typed(path)}")
 
 
+def _is_over_budget(plan: gpufit.Optimization) -> bool:
+    return plan.memory is not None and plan.memory.required_mib > plan.budget_mib
+
+
 def _show_next_step(plans: list[gpufit.Optimization]) -> None:
     if len(plans) > 1 and any(plan.output for plan in plans):
         say("On each machine, put its own copy in place with: gpufit apply --backup")
+    elif plans[0].output and _is_over_budget(plans[0]):
+        say(("By the trace the copy is still too big: see the warnings.", "yellow"))
     elif plans[0].output:
         advice = "Use the copy as it is," if plans[0].verdict == "fits" else "Try the copy,"
         say(f"{advice} or put it in place with: gpufit apply --backup")

@@ -45,7 +45,7 @@ def _show_sizes(result: Optimization) -> None:
     if not before or not after:
         say("  ", f"needs {after.required_mib:,} MiB: " if after else "", render.verdict(result))
         return
-    largest = max(before.required_mib, after.required_mib)
+    largest = max(before.required_mib, after.required_mib, result.budget_mib)
 
     def row(name: str, size: int, verdict: Piece) -> list[Piece]:
         return [name, render.bar(size, largest), f"{size:,} MiB", verdict]

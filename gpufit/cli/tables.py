@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Container, Sequence
+from itertools import zip_longest
+from textwrap import wrap
 
 from gpufit.cli.output import Piece, cells, line_width, say, say_wrapped, styled
 
@@ -10,6 +12,7 @@ Row = Sequence[Piece]
 
 _GAP = 2
 _LEAST_NAME = 12
+_FOLDED_WIDTH = 12
 
 
 def header(*names: str) -> list[Piece]:
@@ -33,9 +36,11 @@ def say_table(rows: Sequence[Row], right: Container[int] = (), indent: int = 2) 
 def say_grid(rows: Sequence[Row]) -> None:
     """A name and its values in each row.
 
-    A name too long for its column gets a line of its own, and values that find no room go in a
-    further block.
+    Short of room, first the heading is folded. Then a name too long for its column gets a line of
+    its own, and values that still find no room go in a further block.
     """
+    if sum(width + _GAP for width in _widths(rows)) > line_width():
+        rows = [*_folded(rows[0]), *rows[1:]]
     _, *widths = _widths(rows)
     room = max(line_width() - 2 - sum(width + _GAP for width in widths), _LEAST_NAME)
     names = [cells(styled(row[0])[0]) for row in rows]
@@ -55,6 +60,12 @@ def say_grid(rows: Sequence[Row]) -> None:
             row = ["" if width > name_width else name, *(values[column] for column in block)]
             sizes = [name_width, *(widths[column] for column in block)]
             say("  ", *_padded(row, sizes, right=range(1, len(row))))
+
+
+def _folded(heading: Row) -> Sequence[Row]:
+    columns = [wrap(styled(cell)[0], _FOLDED_WIDTH, break_long_words=False) for cell in heading]
+    lines = zip_longest(*map(reversed, columns), fillvalue="")
+    return [header(*line) for line in lines][::-1]
 
 
 def _widths(rows: Sequence[Row]) -> list[int]:

@@ -25,7 +25,7 @@ class Step:
     lever: str
     edits: Edits
     affects: Affects
-    reason: str = ""  # a few words to show beside the last edit
+    reason: str = ""  # a few words to show beside the edits
     warnings: tuple[str, ...] = ()
     opt_in: bool = False  # it needs --allow, although its lever is on by default
 

@@ -76,6 +76,8 @@ def _other_bus(profile: Profile, name: str) -> bool:
 
 
 def _no_match(query: str, profiles: list[Profile]) -> GpufitError:
+    if "," in query:
+        return GpufitError(f'--gpu "{query}" names several GPUs', "Repeat --gpu for each.")
     words = _model_words(query)
     partial = [p.name for p in profiles if words and words <= _model_words(p.name)]
     if len(partial) > 1 and not _SIZE.search(query.lower()):

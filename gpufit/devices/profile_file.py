@@ -97,6 +97,8 @@ def _validate(entry: Any, path: Path) -> None:
 
     if not isinstance(entry, dict):
         raise GpufitError("this profile is not a mapping of fields", _FIELDS, file=path)
+    if not {"version", "total_mib", "capability"} & set(entry):
+        raise GpufitError("this is not a GPU profile, as it has no total_mib", _FIELDS, file=path)
     version = entry.get("version")
     if isinstance(version, int) and version > _VERSION:
         raise GpufitError(

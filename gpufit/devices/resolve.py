@@ -83,6 +83,10 @@ def resolve_target(
     return _target(basis, budget_mib, warnings)
 
 
+def live_target(card: Card) -> Target:
+    return _target(_Basis(live_profile(card)), card.free_mib, [])
+
+
 def _check_options(gpu: str | Path | None, device: int | None, fraction: float | None) -> None:
     if gpu is not None and device is not None:
         raise GpufitError(
@@ -167,6 +171,7 @@ def _target(basis: _Basis, budget_mib: int, warnings: list[str]) -> Target:
         slug=slugify(profile.name),
         budget_bytes=budget_mib * MIB,
         context_bytes=context_mib * MIB,
+        total_mib=profile.total_mib,
         capability=capability,
         flash=capability >= (8, 0) and (has_flash() if basis.flash is None else basis.flash),
         may_cut=basis.may_cut,

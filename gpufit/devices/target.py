@@ -27,9 +27,16 @@ class Target:
     slug: str  # for file names: only a-z, 0-9 and _
     budget_bytes: int
     context_bytes: int  # the CUDA context, which comes out of the budget
+    total_mib: int
     capability: tuple[int, int]
     flash: bool  # PyTorch's flash attention kernel can be counted on
     may_cut: bool  # the budget is firm enough to justify a shorter sequence or fewer layers
     rules: Rules
     assumptions: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+
+    @property
+    def kind(self) -> str:
+        """The same for GPUs that would get the same plan, given the same free memory."""
+        major, minor = self.capability
+        return f"{round(self.total_mib / 1024)} GB, {major}.{minor}{', flash' * self.flash}"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from gpufit.storage import bounds
 from gpufit.storage.atomic import Write, discard, write_all
-from gpufit.storage.choosing import LocalTarget, choose, no_gpu
+from gpufit.storage.choosing import FindGpu, choose, no_gpu, shortfall
 from gpufit.storage.files import AccessError, digest, here, locate, mode_of, new_backup_path, shown
 from gpufit.storage.journal import Journal, journal_path
 from gpufit.storage.ledger import Ledger, open_ledger, telling_news, tidy_around
@@ -33,18 +33,17 @@ def apply(
     *,
     backup: bool = True,
     force: bool = False,
-    local_target: LocalTarget = no_gpu,
+    local_gpu: FindGpu = no_gpu,
     known_targets: KnownTargets = tuple,
 ) -> Applied:
     """Replace a config by its optimized copy.
 
     `file` is either of the two; by default, the last copy made from the current folder.
-    The two functions are only called where there is a choice to make.
     """
     file = file and locate(file)
     with telling_news() as news:
         tidy_around(file, news)
-        found = choose(file, local_target, known_targets)
+        found = choose(file, local_gpu, known_targets)
         config, backup_path = locate(found.config), None
         # First without the locks, so that they are only made where there is something to write.
         old, new = vetted(found, load(config.parent), file, force)
@@ -53,6 +52,8 @@ def apply(
                 old, new = vetted(found, ledger.main, file, force)
                 if old != new:
                     backup_path = _replace(config, old, new, ledger, backup)
+        if warning := shortfall(found, local_gpu):
+            news.warn(warning)
     return Applied(config, found.copy, backup_path, old != new, tuple(news.warnings))
 
 

@@ -23,12 +23,15 @@ def save_copy(
     *,
     target: str,
     group: str | None = None,
+    gpu_kind: str | None = None,
+    needs_mib: int | None = None,
     force: bool = False,
     companions: Mapping[Path, bytes] = MappingProxyType({}),
 ) -> tuple[str, ...]:
     """Write `output` and the `companions` that it points at. Returns warnings.
 
-    Among the copies that share a `group`, `apply` picks the one for the local GPU.
+    Among the copies that share a `group`, `apply` picks the one for the local GPU: of its
+    `gpu_kind`, and with `needs_mib` within its free memory.
     """
     cwd, original, output = here(), locate(original), locate(output)
     files = {locate(path): content for path, content in companions.items()}
@@ -46,6 +49,8 @@ def save_copy(
         target=target,
         companions={path: digest(content) for path, content in files.items()},
         group=group,
+        gpu_kind=gpu_kind,
+        needs_mib=needs_mib,
     )
     files[output] = output_bytes
     mode = mode_of(original)
@@ -73,6 +78,12 @@ def was_optimized(path: Path, content: bytes, target: str) -> bool:
     """Whether the record beside `path` knows `content` as gpufit's output for `target`."""
     sha256, entries = digest(content), _copies_in(locate(path).parent)
     return any(entry.copy_sha256 == sha256 and entry.target == target for entry in entries)
+
+
+def changed_for(path: Path, content: bytes) -> str | None:
+    """The target for which gpufit changed another config into `content`, by the same record."""
+    sha256, entries = digest(content), _copies_in(locate(path).parent)
+    return next((e.target for e in entries if e.copy_sha256 == sha256 != e.config_sha256), None)
 
 
 def _copies_in(folder: Path) -> list[CopyEntry]:

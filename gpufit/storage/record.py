@@ -17,6 +17,7 @@ from gpufit.storage.files import AccessError, digest, read, shown
 
 VERSION = 1
 _MOST_BYTES = 2**26  # well over 100,000 entries
+_OPTIONAL: dict[str, Any] = {"group": str, "gpu_kind": str, "needs_mib": int}  # in a copy's entry
 _T = TypeVar("_T")
 
 
@@ -32,6 +33,8 @@ class CopyEntry:
     companions: dict[Path, str]
     started_here: bool = field(default=False, compare=False)
     group: str | None = field(default=None, compare=False)  # shared by one command's copies
+    gpu_kind: str | None = field(default=None, compare=False)
+    needs_mib: int | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
@@ -129,7 +132,7 @@ def dump(record: Record) -> bytes:
             "target": entry.target,
             "companions": {name(path): sha256 for path, sha256 in entry.companions.items()},
             "started_here": entry.started_here,
-            **({} if entry.group is None else {"group": entry.group}),
+            **{key: value for key in _OPTIONAL if (value := getattr(entry, key)) is not None},
         }
         for entry in record.copies
     ]
@@ -163,7 +166,7 @@ def _parse_copy(item: Any, folder: Path) -> CopyEntry:
         target=_typed(item["target"], str),
         companions=_parse_hashes(item["companions"], folder),
         started_here=_typed(item["started_here"], bool),
-        group=None if item.get("group") is None else _typed(item["group"], str),
+        **{name: _typed(item[name], kind) for name, kind in _OPTIONAL.items() if name in item},
     )
 
 

@@ -85,5 +85,5 @@ def test_only_an_untouched_report_is_overwritten(folder):
     assert Path("a.html").read_bytes() == edited
     optimize(force=True)
     assert b"Mine" not in Path("a.html").read_bytes()
-    with pytest.raises(gpufit.GpufitError, match="--report"):
+    with pytest.raises(gpufit.GpufitError, match="HTML file"):
         optimize("translator.yaml", force=True)

@@ -44,7 +44,8 @@ def test_gpus_with_the_same_kernels_share_their_traces(folder, tracer):
 def test_one_comparison_shows_them_all_in_80_columns(cli):
     lines = cli("optimize", "config.json", *TEAM).stdout.splitlines()
     assert max(map(len, lines)) <= 80
-    assert re.split(r"  +", lines[2].strip()) == ["RTX 4050 Laptop", "RTX 3060 12GB", "T4"]
+    heading = [re.split(r"  +", line.strip()) for line in lines[2:4]]
+    assert heading == [["RTX 4050", "RTX 3060"], ["Laptop", "12GB", "T4"]]
     assert [line.split()[1:] for line in lines if "BATCH_SIZE" in line] == [
         ["64", "→", "4", "8", "16"]
     ]
@@ -69,6 +70,17 @@ def test_apply_takes_the_copy_for_this_machine(cli, laptop):
     results = cli("optimize", "config.json", *TEAM, *RULES, "--apply", "--json", env=laptop)
     assert [bool(result["applied"]) for result in results] == [True, False, False]
     assert Path("config.json").read_bytes() == Path(results[0]["output"]).read_bytes()
+
+
+def test_apply_knows_a_laptop_by_its_kind_and_warns_of_a_copy_for_a_larger_gpu(cli, laptop):
+    on_4060 = {**laptop, "FAKE_NVML": "NVIDIA GeForce RTX 4060 Laptop GPU,8188,14,369,8,9"}
+    cli("optimize", "config.json", "--gpu", "4060", "--gpu", "t4", *RULES)
+    applied = cli("apply", "--json", env=on_4060)
+    assert (Path(applied["source"]).stem, applied["warnings"]) == ("config_rtx_4060_optimized", [])
+
+    again = cli("optimize", "config.json", "--gpu", "a100", *RULES, "--json")
+    assert any("already gpufit's output for rtx_4060" in text for text in again["warnings"])
+    assert "5,758 MiB free" in cli("apply", "--json", env=laptop)["warnings"][0]
 
 
 def test_the_hook_gates_a_matrix_of_configs_and_gpus(cli, write):

@@ -86,6 +86,18 @@ def test_secrets_are_in_no_output_report_record_or_cache(cli, write, folder):
         assert not any(secret.encode() in content for content in [shown.encode(), *files])
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"batch_size":8,"api_keys":["zq1","zq2"],"credentials":{"a":"zq3"},"db_pass":"zq4"}',
+        "{batch_size: 8, api_keys: [zq1, zq2], credentials: {a: zq3}, db_pass: 'zq4'}",
+    ],
+)
+def test_short_secrets_in_lists_and_blocks_are_hidden_in_a_diff(write, text):
+    diff = gpufit.optimize(write(text), gpu="4050").diff
+    assert (diff.count("[hidden]"), diff.count("zq")) == (8, 0)
+
+
 def test_a_failing_trial_does_not_repeat_a_secret(write):
     script = write("import sys; sys.exit(open(sys.argv[1]).read().replace('db_', ''))", "train.py")
     config = write({"batch_size": 4, "note": f"it is {PASSWORD}", **SECRETS})

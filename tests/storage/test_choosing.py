@@ -2,15 +2,13 @@
 
 import json
 import shlex
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
 import gpufit
 from gpufit.errors import GpufitError
-from gpufit.storage import apply, restore, save_copy
+from gpufit.storage import LocalGpu, apply, restore, save_copy
 from tests.fake_nvml.fixture import RTX_4050, build
 
 
@@ -27,7 +25,7 @@ def clone(*names, text=None):
 
 
 def on(target, file=None, **options):
-    return apply(file and Path(file), local_target=lambda: target, **options)
+    return apply(file and Path(file), local_gpu=lambda: LocalGpu(target), **options)
 
 
 def offered(target, file=None, match=None, **options):
@@ -56,6 +54,23 @@ def test_another_gpu_gets_the_choices_even_by_force(config, snapshot, targets):
     assert on("a40", choices[0]).changed
 
 
+@pytest.mark.parametrize(("free", "taken"), [(5800, "x"), (4400, "x_busy"), (100, "x_busy")])
+def test_of_one_kind_of_gpu_the_largest_copy_with_room_is_taken(config, free, taken):
+    for target, kind, needs in [("x", "6 GB", 4800), ("x_busy", "6 GB", 4300), ("y", "4 GB", 50)]:
+        copy, known = Path(f"{target}.json"), {"gpu_kind": kind, "needs_mib": needs}
+        save_copy(config, b"original", copy, target.encode(), target=target, group="g", **known)
+    applied = apply(local_gpu=lambda: LocalGpu("x_laptop", "6 GB", free))
+    assert config.read_text() == taken
+    assert [f"has {free} MiB free" in warning for warning in applied.warnings] == [True] * (
+        free == 100
+    )
+
+
+def test_a_clone_offers_each_copy_for_this_model(config):
+    clone("config_t4_optimized.json", "config_t4_busy_optimized.json", "config_l4_optimized.json")
+    assert offered("t4") == [f"config_t4{name}_optimized.json --force" for name in ("_busy", "")]
+
+
 def test_only_the_last_commands_copies_that_still_exist_are_offered(config):
     optimize_for(config, "t4", "l4")
     optimize_for(config, "l4", "a40", "h100", group="second")
@@ -63,15 +78,12 @@ def test_only_the_last_commands_copies_that_still_exist_are_offered(config):
     assert offered("t4") == ["config_l4_optimized.json", "config_a40_optimized.json"]
 
 
-def test_a_later_single_copy_is_applied_without_loading_the_gpu_code(config):
+def test_a_later_single_copy_is_applied_on_any_gpu(config):
     optimize_for(config, "t4", "l4")
     optimize_for(config, "t4", group=None)
     copies = json.loads(Path(".gpufit/record.json").read_bytes())["copies"]
     assert [entry.get("group", "absent") for entry in copies] == ["first", "absent"]
-    code = (
-        "import sys, gpufit; gpufit.apply(); print({'pynvml', 'gpufit.devices'} & {*sys.modules})"
-    )
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+    on("l4")
     assert config.read_bytes() == b"t4"
 
 
@@ -95,7 +107,7 @@ def test_a_clone_lists_the_choices_for_another_gpu_or_for_several_configs(config
     forced = [f"{copy} --force" for copy in copies]
     assert offered("a40", match="no copy") == forced
     assert offered("a40", "config.json") == forced[:2]
-    assert offered("t4", match="several configs", force=True) == forced[1:]
+    assert offered("t4", match="several copies", force=True) == forced[1:]
 
 
 @pytest.mark.parametrize(

@@ -61,7 +61,9 @@ def pretrained_run(config: Dialect, notes: Notes, task: Task | None, card: Model
             "unless the script lowers it."
         )
         length = card.position_limit
-    notes.assumptions.append(f"Every sample is {length:,} tokens long.")
+    is_uncapped = "seq_len" in facts and config.source.get(config.key("seq_len")) is None
+    caution = " The file sets no such limit, so see that none is longer." * is_uncapped
+    notes.assumptions.append(f"Every sample is {length:,} tokens long.{caution}")
     target = config.count("target_len") if run.task == "seq2seq" else None
     if run.task == "seq2seq" and target is None:
         notes.assumptions.append("Targets are as long as inputs (--set target_len=N).")
