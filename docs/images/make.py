@@ -40,8 +40,8 @@ def main() -> None:
     photograph("terminal.html", "terminal.png", "800,285", "--force-device-scale-factor=2")
 
     gpufit("optimize gpt2.yaml --gpu 4050 --report fit.html")
-    photograph("fit.html", "report-light.png", "1020,1225")
-    photograph("fit.html", "report-dark.png", "1020,1225", "--force-dark-mode")
+    photograph("fit.html", "report-light.png", "1020,1205")
+    photograph("fit.html", "report-dark.png", "1020,1205", "--force-dark-mode")
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, TypeVar
 
 from gpufit.configs.hints import key_path
 from gpufit.configs.settings import Settings
-from gpufit.configs.source import LARGEST_COUNT, Edits, Key, Source
+from gpufit.configs.source import Edits, Key, Source
 from gpufit.configs.step import Affects, Notes, Step
 from gpufit.documents import REMOVE, KeyPath
 from gpufit.errors import EstimateError
@@ -23,8 +23,6 @@ Self = TypeVar("Self", bound="Dialect")
 
 # bf16, tf32 and FlashAttention 2 all arrived with this generation.
 AMPERE: Capability = (8, 0)
-# Enough to find every divisor of the largest count that a file may hold.
-_MOST_TRIED = isqrt(LARGEST_COUNT)
 
 
 class Dialect(Settings, ABC):
@@ -117,7 +115,7 @@ class Dialect(Settings, ABC):
             return [size]
         if not self.accumulates:
             return range(1, size + 1)
-        return sorted({size, *divisors(size * self.accumulation)})
+        return divisors(size * self.accumulation)
 
     def batch_changes(self, size: int) -> Changes:
         changes: Changes = {self.slot("micro_batch"): size}
@@ -271,7 +269,7 @@ class Dialect(Settings, ABC):
 
 
 def divisors(total: int) -> list[int]:
-    small = [size for size in range(1, min(isqrt(total), _MOST_TRIED) + 1) if total % size == 0]
+    small = [size for size in range(1, isqrt(total) + 1) if total % size == 0]
     return sorted({size for low in small for size in (low, total // low)})
 
 

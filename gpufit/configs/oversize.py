@@ -29,7 +29,7 @@ def check_batch(config: Dialect) -> None:
 
 
 def check_dimensions(config: Dialect) -> None:
-    """Once is enough, as a plan only makes a run smaller."""
+    """Once is enough, as a plan raises nothing but the batch, and a huge one is never built."""
     try:
         run = config.describe(Notes(), AMPERE)
     except GpufitError:
