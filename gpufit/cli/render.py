@@ -61,11 +61,8 @@ def arrow() -> str:
 def applied(result: Applied) -> None:
     warnings(result.warnings)
     config, source = nearby(result.config), nearby(result.source)
-    say(
-        f"Applied {source} to {config}."
-        if result.changed
-        else f"{config} already matches {source}."
-    )
+    done = f"Applied {source} to {config}."
+    say_wrapped("", [done if result.changed else f"{config} already matches {source}."])
     if result.backup:
         say(f"The previous version is in {nearby(result.backup)}.")
         say(f"To undo: gpufit restore {typed(result.config)}")
