@@ -22,6 +22,11 @@ def quoted(word: str) -> str:
     return shlex.quote(word)
 
 
+def as_argument(path: str) -> str:
+    """So that a command does not take it for an option."""
+    return f".{os.sep}{path}" if path.startswith("-") else path
+
+
 def spelled(value: object, missing: str) -> str:
     """A config's value."""
     if value is None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cache
 from pathlib import Path
 
 from gpufit import storage
@@ -19,8 +20,8 @@ def apply(
         None if file is None else Path(file),
         backup=backup,
         force=force,
-        local_gpu=_local_gpu,
-        known_targets=_known_targets,
+        local_gpu=cache(_local_gpu),
+        known_targets=cache(_known_targets),
     )
 
 

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from difflib import SequenceMatcher
 
 from gpufit.api.writing import Written
 from gpufit.configs.source import Source
-from gpufit.documents import Document
+from gpufit.documents.text import split_lines
 from gpufit.redaction import redacted, secrets_in
 
 _WINDOW = 200  # lines compared at a time, since difflib is quadratic where lines repeat
@@ -21,7 +20,7 @@ def unified_diff(original: Source, new: Written) -> str:
     diff = "".join(
         f"--- {old.path.name}\n+++ {old.path.name} (optimized)\n{hunks}"
         for old, edited in pairs
-        if (hunks := "".join(_hunks(_lines(old), _lines(edited))))
+        if (hunks := "".join(_hunks(split_lines(old.text), split_lines(edited.text))))
     )
     return redacted(diff, secrets_in(original.data))
 
@@ -43,8 +42,3 @@ def _hunks(old: list[str], new: list[str]) -> Iterator[str]:
 
 def _span(before: int, count: int) -> str:
     return str(before + 1) if count == 1 else f"{before + bool(count)},{count}"
-
-
-def _lines(document: Document) -> list[str]:
-    """`splitlines` would also break at characters that end no line in these formats."""
-    return re.split(r"\r\n|\r|\n", document.text)

@@ -113,8 +113,7 @@ class Finder:
             raise GpufitError(f"the model has only {limit} positions", "Give shorter --buckets.")
         longest = bucket_run(run, *buckets.lengths(Bucket(*buckets.bounds[-1], None)))
         if not isinstance(run.model, UserModel) and (excess := first_excess(longest)):
-            message = f"{excess.name} is {excess.size:,}, above gpufit's limit of {excess.limit:,}"
-            raise GpufitError(message, "Give shorter --buckets.")
+            raise GpufitError(excess.message(), "Give shorter --buckets.")
 
         def largest(length: int, output: int, seed: int | None) -> int | None:
             sized = bucket_run(run, length, output)

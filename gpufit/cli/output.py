@@ -15,7 +15,7 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
-from gpufit.text import quoted, visible
+from gpufit.text import as_argument, quoted, visible
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -100,8 +100,7 @@ def nearby(path: Path) -> str:
 
 def typed(path: Path) -> str:
     """A path as it must be typed in a command."""
-    text = nearby(path)
-    return quoted(f".{os.sep}{text}" if text.startswith("-") else text)
+    return quoted(as_argument(nearby(path)))
 
 
 def to_json(value: object) -> str:

@@ -22,7 +22,7 @@ _HINT = "Correct it. If it is meant, `gpufit optimize --strategy rules` needs no
 def check_batch(config: Dialect) -> None:
     samples = config.micro_batch * config.accumulation * config.world_size
     if samples > MAX_STEP_SAMPLES:
-        message = _past(Excess("the effective batch", samples, MAX_STEP_SAMPLES))
+        message = Excess("the effective batch", samples, MAX_STEP_SAMPLES).message()
         raise config.source.error(
             config.key("micro_batch"), message, "Correct the batch or its accumulation."
         )
@@ -42,16 +42,16 @@ def _refusal(config: Dialect, excess: Excess) -> GpufitError:
     source, card = config.source, config.source.card
     own = config.key(excess.name)
     if own and source.number(own) == excess.size:
-        return source.error(own, _past(excess, dotted(source.home(own)[1])), _HINT)
+        return source.error(own, excess.message(dotted(source.home(own)[1])), _HINT)
     if source.hints.facts.get(excess.name) == excess.size:
-        return GpufitError(_past(excess, f"--set {excess.name}"), _HINT)
+        return GpufitError(excess.message(f"--set {excess.name}"), _HINT)
     if key := _stating(source, excess):
-        return source.error(key, _past(excess, dotted(source.home(key)[1])), _HINT)
+        return source.error(key, excess.message(dotted(source.home(key)[1])), _HINT)
     if card and card.path and excess.in_card:
-        message, line = _past(excess, dotted(excess.in_card)), _line(card.path, excess.in_card)
+        message, line = excess.message(dotted(excess.in_card)), _line(card.path, excess.in_card)
         return GpufitError(message, _HINT, file=card.path, line=line)
     is_batch = excess.name.startswith("batch")
-    return source.error(config.key("micro_batch") if is_batch else None, _past(excess), _HINT)
+    return source.error(config.key("micro_batch") if is_batch else None, excess.message(), _HINT)
 
 
 def _stating(source: Source, excess: Excess) -> KeyPath | None:
@@ -66,8 +66,3 @@ def _line(path: Path, key: KeyPath) -> int | None:
     with suppress(GpufitError):  # a model's file may be larger than a config
         return read_document(path).line(key)
     return None
-
-
-def _past(excess: Excess, name: str | None = None) -> str:
-    size = f"{excess.size:,}" if excess.size < 10**30 else "over 30 digits long"
-    return f"{name or excess.name} is {size}, above gpufit's limit of {excess.limit:,}"

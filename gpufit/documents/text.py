@@ -17,6 +17,11 @@ def skip(pattern: re.Pattern[str], text: str, at: int) -> int:
     return match.end() if match else at
 
 
+def split_lines(text: str) -> list[str]:
+    """`splitlines` would also break at characters that end no line in these formats."""
+    return _LINE_BREAK.split(text)
+
+
 def line_number(text: str, at: int) -> int:
     return 1 + text.count("\n", 0, at) + text.count("\r", 0, at) - text.count("\r\n", 0, at)
 

@@ -43,6 +43,10 @@ class Excess:
     limit: int
     in_card: tuple[str, ...] = ()  # its key, where it is one of the model's config.json
 
+    def message(self, name: str | None = None) -> str:
+        size = f"{self.size:,}" if self.size < 10**30 else "over 30 digits long"
+        return f"{name or self.name} is {size}, above gpufit's limit of {self.limit:,}"
+
 
 def first_excess(run: Run) -> Excess | None:
     """Single values come before their products, so that a mistyped one is named."""

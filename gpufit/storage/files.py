@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from gpufit.errors import GpufitError
+from gpufit.text import as_argument
 
 _HINTS = {
     "read": "Check the path and its permissions.",
@@ -45,8 +46,7 @@ def shown(path: Path) -> Path:
 
 def command(name: str, path: Path, *flags: str) -> list[str]:
     """The words of a gpufit command on `path`, for an error's choices."""
-    text = str(shown(path))
-    return ["gpufit", name, f".{os.sep}{text}" if text.startswith("-") else text, *flags]
+    return ["gpufit", name, as_argument(str(shown(path))), *flags]
 
 
 def read(path: Path, limit: int | None = None) -> bytes | None:

@@ -83,9 +83,9 @@ def _is_companion(copy: Path, texts: dict[Path, bytes]) -> bool:
 
 
 def _text(path: Path) -> bytes:
-    with suppress(GpufitError, OSError):
-        if path.stat().st_size < 2**22:  # model_int8_optimized.onnx is no config
-            return (read(path) or b"").replace(b"\0", b"")  # in UTF-16, every other byte is 0
+    with suppress(GpufitError):
+        content = read(path, limit=2**22 - 1)  # model_int8_optimized.onnx is no config
+        return (content or b"").replace(b"\0", b"")  # in UTF-16, every other byte is 0
     return b""
 
 

@@ -90,6 +90,15 @@ def test_a_newer_format_is_left_alone_with_a_clear_message(optimize, snapshot):
     assert snapshot() == before
 
 
+def assert_reported_then_set_aside(config):
+    assert not was_optimized(config, b"smaller", "5500mb")
+    for command in (apply, restore):
+        with pytest.raises(GpufitError, match="damaged"):
+            command()
+    (warning,) = save_copy(config, b"original", Path("copy.json"), b"smaller", target="5500mb")
+    assert "record.json.damaged" in warning
+
+
 @pytest.mark.parametrize(
     "damage",
     [
@@ -105,12 +114,7 @@ def test_a_newer_format_is_left_alone_with_a_clear_message(optimize, snapshot):
 )
 def test_a_damaged_record_is_reported_and_set_aside(config, damage):
     plant(damage)
-    assert not was_optimized(config, b"smaller", "5500mb")
-    for command in (apply, restore):
-        with pytest.raises(GpufitError, match="damaged"):
-            command()
-    (warning,) = save_copy(config, b"original", Path("copy.json"), b"smaller", target="5500mb")
-    assert "record.json.damaged" in warning
+    assert_reported_then_set_aside(config)
     assert Path(".gpufit/record.json.damaged").read_bytes() == damage
     assert apply().changed
 
@@ -148,12 +152,7 @@ def test_a_record_that_cannot_be_one_is_set_aside_unread(config, kind):
         plant(version_1())
         with RECORD.open("ab") as file:
             file.write(b" " * 2**26)  # still sound JSON
-    assert not was_optimized(config, b"smaller", "5500mb")
-    for command in (apply, restore):
-        with pytest.raises(GpufitError, match="damaged"):
-            command()
-    (warning,) = save_copy(config, b"original", Path("copy.json"), b"smaller", target="5500mb")
-    assert "record.json.damaged" in warning
+    assert_reported_then_set_aside(config)
     assert apply().changed
 
 
