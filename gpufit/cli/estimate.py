@@ -13,7 +13,7 @@ from gpufit.cli.output import print_json, say, showing_progress
 
 EXAMPLES = options.examples(
     "gpufit estimate train.yaml --gpu rtx-3060",
-    "gpufit estimate configs/*.yaml --gpu 4050 --gpu t4",
+    "gpufit estimate small.yaml large.yaml --gpu 4050 --gpu t4",
 )
 
 
