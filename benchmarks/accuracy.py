@@ -19,11 +19,11 @@ from published.report import Prediction, report
 from published.runs import card_of, run_of
 
 from gpufit.api.assessor import tracing
-from gpufit.errors import GpufitError
-from gpufit.memory.allocator import highest_failure, replay
-from gpufit.memory.estimator import Estimator
-from gpufit.memory.footprint import Footprint
-from gpufit.units import MIB
+from gpufit.core.errors import GpufitError
+from gpufit.core.units import MIB
+from gpufit.estimation.allocator import highest_failure, replay
+from gpufit.estimation.estimator import Estimator
+from gpufit.estimation.footprint import Footprint
 
 MEASURED = ("measured_mib", "also_measured", "reported")
 

@@ -13,7 +13,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from gpufit.memory.allocator import Allocator, Block
+from gpufit.estimation.allocator import Allocator, Block
 
 
 class AtRealAddresses(Allocator):

@@ -64,7 +64,7 @@ def answer(ask: Callable[[], Any]) -> Any:
 
 def described(path: Path, gpu: str) -> Any:
     from gpufit.api.opening import checked, open_config, with_model
-    from gpufit.configs.step import Notes
+    from gpufit.config.step import Notes
     from gpufit.devices import resolve_target
     from gpufit.models.lookup import models_directory
 

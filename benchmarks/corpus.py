@@ -20,7 +20,7 @@ from typing import Any
 
 import gpufit
 from gpufit.api.assessor import one_worker
-from gpufit.configs.references import leaves
+from gpufit.config.references import leaves
 from gpufit.documents import dotted, read_document
 
 TARGETS = ("4GB", "6GB", "12GB")

@@ -26,8 +26,8 @@ import yaml
 with atheris.instrument_imports(include=["gpufit.documents"]):
     import gpufit.documents.toml_format
     import gpufit.documents.yaml_format  # noqa: F401
+    from gpufit.core.errors import GpufitError
     from gpufit.documents import REMOVE, parse_document, with_changes
-    from gpufit.errors import GpufitError
 
 LONGEST = 400
 VALUES = [8, 8, True, 2e-5, None, "bf16", "no", "a: b", "x\ny", [1, "a"], {"k": 1}, {}, REMOVE]

@@ -26,11 +26,11 @@ import torch
 import gpufit
 from gpufit.api.assessor import Assessor, one_worker, tracing
 from gpufit.api.opening import open_config, with_model
+from gpufit.core.run import Dtype, Lora, Run, TransformersModel, UserModel
+from gpufit.core.units import MIB
 from gpufit.devices import Target, resolve_target
-from gpufit.memory.estimator import Estimator
-from gpufit.memory.trace import Kernels
-from gpufit.run import Dtype, Lora, Run, TransformersModel, UserModel
-from gpufit.units import MIB
+from gpufit.estimation.estimator import Estimator
+from gpufit.estimation.trace import Kernels
 from gpufit.worker.loop import Observer, Training
 from gpufit.worker.tracing import build_workload
 

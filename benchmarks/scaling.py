@@ -15,8 +15,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 import gpufit
+from gpufit.core.errors import GpufitError
 from gpufit.documents.reading import MAX_SIZE_MIB
-from gpufit.errors import GpufitError
 
 WORST_RATIO = 13
 TRIES = 3  # a ratio over the limit is measured again, since other work disturbs the clock

@@ -14,10 +14,10 @@ from pathlib import Path
 from statistics import mean
 from typing import Any
 
-from gpufit.trials.launch import Orders, launch
-from gpufit.trials.options import SearchOptions
-from gpufit.trials.strategy import Search
-from gpufit.trials.trial import Measurement
+from gpufit.measure.launch import Orders, launch
+from gpufit.measure.options import SearchOptions
+from gpufit.measure.strategy import Search
+from gpufit.measure.trial import Measurement
 
 # The two MLPs have a flat peak at small batches, where the optimizer or the gradients set it.
 CASES = [

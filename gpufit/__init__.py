@@ -24,12 +24,12 @@ if TYPE_CHECKING:
         Trial,
     )
     from gpufit.api.searching import search
+    from gpufit.core.errors import EstimateError, GpufitError
+    from gpufit.core.workload import Workload
     from gpufit.devices import Gpu, Profile
-    from gpufit.errors import EstimateError, GpufitError
-    from gpufit.storage import Applied, Restored
-    from gpufit.trials.buckets import Bucket
-    from gpufit.trials.options import SearchOptions
-    from gpufit.workload import Workload
+    from gpufit.measure.buckets import Bucket
+    from gpufit.measure.options import SearchOptions
+    from gpufit.output.storage import Applied, Restored
 else:
 
     def __getattr__(name: str) -> object:
@@ -53,11 +53,11 @@ _HOMES = {
     "Timing Trial",
     "api.searching": "search",
     "devices": "Gpu Profile",
-    "errors": "EstimateError GpufitError",
-    "storage": "Applied Restored",
-    "trials.buckets": "Bucket",
-    "trials.options": "SearchOptions",
-    "workload": "Workload",
+    "core.errors": "EstimateError GpufitError",
+    "output.storage": "Applied Restored",
+    "measure.buckets": "Bucket",
+    "measure.options": "SearchOptions",
+    "core.workload": "Workload",
 }
 
 __all__ = [

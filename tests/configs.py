@@ -4,9 +4,9 @@ import json
 from pathlib import Path
 
 from gpufit.api.opening import checked
-from gpufit.configs.hints import Hints
-from gpufit.configs.source import Source
-from gpufit.configs.step import Notes
+from gpufit.config.hints import Hints
+from gpufit.config.source import Source
+from gpufit.config.step import Notes
 from gpufit.dialects import read_config
 from gpufit.documents import dotted, parse_document
 from gpufit.models.card import ModelCard

@@ -3,7 +3,7 @@ the published model's."""
 
 import json
 
-from gpufit.run import TransformersModel
+from gpufit.core.run import TransformersModel
 
 _SMALL = {"hidden_size": 128, "num_hidden_layers": 2, "num_attention_heads": 4}
 _TEXT = {**_SMALL, "intermediate_size": 512, "vocab_size": 2000}

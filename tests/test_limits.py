@@ -9,10 +9,10 @@ from dataclasses import replace
 import pytest
 
 import gpufit
-from gpufit.errors import GpufitError
-from gpufit.memory import estimator
-from gpufit.memory.trace import Kernels
-from gpufit.run import Run
+from gpufit.core.errors import GpufitError
+from gpufit.core.run import Run
+from gpufit.estimation import estimator
+from gpufit.estimation.trace import Kernels
 from tests.model_configs import MODELS, model
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs rlimits, pipes or /dev/zero")

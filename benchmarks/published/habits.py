@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from ruamel.yaml import YAML
 
-from gpufit.run import Loop
+from gpufit.core.run import Loop
 
 Row = dict[str, Any]
 

@@ -3,7 +3,7 @@
 #
 # Every entry that matches a row applies, on top of those before it. `when` compares columns of the
 # row, and `says` looks for a phrase in its notes and assumptions. The other keys are the fields of
-# gpufit.run.Loop, and those of `Habits` in habits.py.
+# gpufit.core.run.Loop, and those of `Habits` in habits.py.
 
 # The default: a hand-written loop over unpadded batches, with the libraries' own defaults.
 - {zero_grad: before-forward, outputs_until: next-forward, clips: false, use_cache: true}

@@ -8,13 +8,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from gpufit.devices.data import assumed_capability, context_mib_for, shipped
-from gpufit.devices.names import find_profile
-from gpufit.devices.profiles import parse_capability
-from gpufit.dialects.common.native import lora_targets
-from gpufit.errors import EstimateError, GpufitError
-from gpufit.memory.trace import Kernels
-from gpufit.run import (
+from gpufit.core.errors import EstimateError, GpufitError
+from gpufit.core.run import (
     DTYPE_NAMES,
     Attention,
     Dtype,
@@ -27,6 +22,11 @@ from gpufit.run import (
     TransformersModel,
     UserModel,
 )
+from gpufit.devices.data import assumed_capability, context_mib_for, shipped
+from gpufit.devices.names import find_profile
+from gpufit.devices.profiles import parse_capability
+from gpufit.dialects.common.native import lora_targets
+from gpufit.estimation.trace import Kernels
 from published.habits import Habits, Row, habits_of
 
 T = TypeVar("T")

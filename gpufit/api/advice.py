@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import replace
 
 from gpufit.api.assessor import Assessor
+from gpufit.core.units import to_mib
 from gpufit.devices import smallest_profile
-from gpufit.memory.footprint import Footprint
-from gpufit.memory.tracer import UntraceableError
+from gpufit.estimation.footprint import Footprint
+from gpufit.estimation.tracer import UntraceableError
 from gpufit.planning.plan import Plan
 from gpufit.planning.planner import Planner
-from gpufit.units import to_mib
 
 _MILDEST_FIRST = (
     ["chunked-loss"],

@@ -5,8 +5,8 @@ from __future__ import annotations
 from functools import cache
 from pathlib import Path
 
-from gpufit import storage
-from gpufit.errors import GpufitError
+from gpufit.core.errors import GpufitError
+from gpufit.output import storage
 
 
 def apply(

@@ -8,20 +8,20 @@ from contextvars import ContextVar
 from dataclasses import dataclass, replace
 
 from gpufit.api.results import Basis, Estimate, Memory, Verdict
-from gpufit.configs.dialect import Dialect
-from gpufit.configs.step import Notes
+from gpufit.config.dialect import Dialect
+from gpufit.config.step import Notes
+from gpufit.core.errors import EstimateError
+from gpufit.core.redaction import redacted, secrets_in
+from gpufit.core.run import Run
+from gpufit.core.units import MIB, to_mib
+from gpufit.core.versions import older_than
 from gpufit.devices import Target
 from gpufit.dialects.common.workload import workload_run
-from gpufit.errors import EstimateError
-from gpufit.memory import cache
-from gpufit.memory.estimator import Estimator
-from gpufit.memory.footprint import Footprint
-from gpufit.memory.trace import Kernels, Request, Trace
-from gpufit.memory.tracer import Tracer
-from gpufit.redaction import redacted, secrets_in
-from gpufit.run import Run
-from gpufit.units import MIB, to_mib
-from gpufit.versions import older_than
+from gpufit.estimation import cache
+from gpufit.estimation.estimator import Estimator
+from gpufit.estimation.footprint import Footprint
+from gpufit.estimation.trace import Kernels, Request, Trace
+from gpufit.estimation.tracer import Tracer
 
 Progress = Callable[[str], None]
 

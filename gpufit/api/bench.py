@@ -13,17 +13,17 @@ from statistics import median
 from gpufit.api.assessor import Assessor
 from gpufit.api.results import Trial
 from gpufit.api.writing import written
-from gpufit.configs.dialect import Dialect
+from gpufit.config.dialect import Dialect
+from gpufit.core.errors import EstimateError, TrialError
+from gpufit.core.redaction import redacted
+from gpufit.core.run import Run
+from gpufit.core.units import MIB
 from gpufit.documents import KeyPath, dotted
-from gpufit.errors import EstimateError, TrialError
-from gpufit.redaction import redacted
-from gpufit.run import Run
-from gpufit.trials.command import OUTPUT_FOLDER, PLACEHOLDER, redirections, split_command
-from gpufit.trials.launch import Orders, launch
-from gpufit.trials.options import SearchOptions
-from gpufit.trials.timing import TIMED_STEPS, WARM_UP_STEPS
-from gpufit.trials.trial import Measurement
-from gpufit.units import MIB
+from gpufit.measure.command import OUTPUT_FOLDER, PLACEHOLDER, redirections, split_command
+from gpufit.measure.launch import Orders, launch
+from gpufit.measure.options import SearchOptions
+from gpufit.measure.timing import TIMED_STEPS, WARM_UP_STEPS
+from gpufit.measure.trial import Measurement
 
 # Shares of the budget that trials on a GPU leave free. The larger is for samples longer than
 # those that a trial met, and for the difference between a stand-in and the real model.

@@ -7,13 +7,13 @@ import re
 from gpufit.api.assessor import Assessor
 from gpufit.api.results import Change
 from gpufit.api.writing import Written
-from gpufit.configs.dialect import Dialect
-from gpufit.configs.references import is_reference, leaves
-from gpufit.configs.source import Source
+from gpufit.config.dialect import Dialect
+from gpufit.config.references import is_reference, leaves
+from gpufit.config.source import Source
+from gpufit.core.errors import EstimateError
+from gpufit.core.units import to_mib
 from gpufit.documents import REMOVE, dotted
-from gpufit.errors import EstimateError
 from gpufit.planning.plan import Plan
-from gpufit.units import to_mib
 
 
 def list_changes(original: Dialect, plan: Plan, assessor: Assessor | None) -> list[Change]:

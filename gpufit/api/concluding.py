@@ -14,7 +14,7 @@ from gpufit.api.measuring import measured_estimate
 from gpufit.api.opening import checked
 from gpufit.api.results import Estimate, Optimization
 from gpufit.api.writing import Written, written
-from gpufit.configs.dialect import Dialect
+from gpufit.config.dialect import Dialect
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from difflib import SequenceMatcher
 
 from gpufit.api.writing import Written
-from gpufit.configs.source import Source
+from gpufit.config.source import Source
+from gpufit.core.redaction import redacted, secrets_in
 from gpufit.documents.text import split_lines
-from gpufit.redaction import redacted, secrets_in
 
 _WINDOW = 200  # lines compared at a time, since difflib is quadratic where lines repeat
 

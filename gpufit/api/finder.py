@@ -9,17 +9,17 @@ from dataclasses import dataclass, field, replace
 from gpufit.api.assessor import Assessor
 from gpufit.api.bench import Bench
 from gpufit.api.results import Timing
-from gpufit.configs.dialect import Dialect
-from gpufit.configs.step import Step
-from gpufit.errors import EstimateError, GpufitError
+from gpufit.config.dialect import Dialect
+from gpufit.config.step import Step
+from gpufit.core.errors import EstimateError, GpufitError
+from gpufit.core.run import Run, UserModel
+from gpufit.measure.buckets import Bucket, Buckets
+from gpufit.measure.command import workers_key
+from gpufit.measure.options import SearchOptions
+from gpufit.measure.strategy import Ending, Search
+from gpufit.measure.timing import Speed, fastest
+from gpufit.measure.trial import Measurement
 from gpufit.models.dimensions import first_excess
-from gpufit.run import Run, UserModel
-from gpufit.trials.buckets import Bucket, Buckets
-from gpufit.trials.command import workers_key
-from gpufit.trials.options import SearchOptions
-from gpufit.trials.strategy import Ending, Search
-from gpufit.trials.timing import Speed, fastest
-from gpufit.trials.trial import Measurement
 
 # Traces are quick, so a prediction may as well be close.
 BY_TRACES = SearchOptions(threshold=0.01)

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from gpufit.api.opening import open_config
 from gpufit.api.results import Inspection, Setting
-from gpufit.configs.dialect import Dialect
-from gpufit.configs.hints import SETTINGS
-from gpufit.configs.source import DeferredError
+from gpufit.config.dialect import Dialect
+from gpufit.config.hints import SETTINGS
+from gpufit.config.source import DeferredError
 from gpufit.documents import Tagged, dotted
 
 

@@ -6,14 +6,14 @@ from dataclasses import dataclass, field, replace
 
 from gpufit.api.advice import advice_when_nothing_fits, what_to_allow
 from gpufit.api.assessor import Assessor
-from gpufit.configs.dialect import Dialect
-from gpufit.configs.step import BATCH_NORM_REASON
-from gpufit.errors import EstimateError
-from gpufit.memory.tracer import UntraceableError
+from gpufit.config.dialect import Dialect
+from gpufit.config.step import BATCH_NORM_REASON
+from gpufit.core.errors import EstimateError
+from gpufit.core.run import Run
+from gpufit.estimation.tracer import UntraceableError
 from gpufit.planning.plan import Levers, Plan, repaired
 from gpufit.planning.planner import Planner
 from gpufit.planning.rules import by_rules
-from gpufit.run import Run
 
 _BY_RULES = (
     "Rules of thumb chose these changes, so try a few steps before a long run. On a machine "

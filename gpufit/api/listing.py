@@ -6,10 +6,10 @@ from pathlib import Path
 
 from gpufit.api.placing import gpu_index
 from gpufit.api.writing import check_free, save
+from gpufit.core.errors import EstimateError, GpufitError
 from gpufit.devices import Gpu, Profile, known_profiles, live_gpus
 from gpufit.devices.live import has_flash, is_busy, live_profile, pick_card
 from gpufit.documents import parse_document
-from gpufit.errors import EstimateError, GpufitError
 
 _BLANK_YAML = b"# A GPU, as gpufit found it. Plan for it with: --gpu THIS_FILE\nversion: 1\n"
 _BLANKS = {".yaml": _BLANK_YAML, ".yml": _BLANK_YAML, ".json": b'{\n  "version": 1\n}\n'}

@@ -11,17 +11,17 @@ from gpufit.api.bench import Bench
 from gpufit.api.finder import Finder, bucket_run
 from gpufit.api.job import Job, Outcome
 from gpufit.api.results import Estimate, Memory, Trial
-from gpufit.configs.dialect import Dialect
+from gpufit.config.dialect import Dialect
+from gpufit.core.errors import EstimateError, GpufitError
+from gpufit.core.redaction import secrets_in
+from gpufit.core.run import Run
+from gpufit.core.units import MIB, to_mib
 from gpufit.devices import live_gpus
-from gpufit.errors import EstimateError, GpufitError
+from gpufit.measure.buckets import Buckets
+from gpufit.measure.command import split_command, starts_ranks
+from gpufit.measure.options import SearchOptions
 from gpufit.planning.plan import Levers, Plan
 from gpufit.planning.planner import Planner
-from gpufit.redaction import secrets_in
-from gpufit.run import Run
-from gpufit.trials.buckets import Buckets
-from gpufit.trials.command import split_command, starts_ranks
-from gpufit.trials.options import SearchOptions
-from gpufit.units import MIB, to_mib
 
 # A config that a trace puts this many times over the cap is not worth a trial.
 HOPELESS = 2

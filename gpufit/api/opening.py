@@ -8,14 +8,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from gpufit.api.project import project_choices
-from gpufit.configs.dialect import Dialect
-from gpufit.configs.hints import SETTINGS, Hints, key_path
-from gpufit.configs.oversize import check_batch, check_dimensions
-from gpufit.configs.references import first_excess
-from gpufit.configs.source import Link, Source
+from gpufit.config.dialect import Dialect
+from gpufit.config.hints import SETTINGS, Hints, key_path
+from gpufit.config.oversize import check_batch, check_dimensions
+from gpufit.config.references import first_excess
+from gpufit.config.source import Link, Source
+from gpufit.core.errors import EstimateError
 from gpufit.dialects import read_config
 from gpufit.documents import read_document
-from gpufit.errors import EstimateError
 from gpufit.models.lookup import find_model
 
 

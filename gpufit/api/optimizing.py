@@ -8,7 +8,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, overload
 
-from gpufit import storage
 from gpufit.api.assessor import Assessor, Progress, tracing
 from gpufit.api.concluding import Conclusion, conclude
 from gpufit.api.finder import BY_TRACES, Finder
@@ -20,12 +19,13 @@ from gpufit.api.project import project_choices
 from gpufit.api.reporting import report_path, write_report
 from gpufit.api.results import Optimization, Trial
 from gpufit.api.writing import output_paths
-from gpufit.configs.hints import check_name
+from gpufit.config.hints import check_name
+from gpufit.core.errors import GpufitError
 from gpufit.documents import Document
-from gpufit.errors import GpufitError
+from gpufit.measure.options import SearchOptions
 from gpufit.models.lookup import models_directory
+from gpufit.output import storage
 from gpufit.planning.plan import Levers
-from gpufit.trials.options import SearchOptions
 
 
 @overload

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from gpufit.core.errors import EstimateError, GpufitError
+from gpufit.core.units import MIB
 from gpufit.devices import Target, resolve_target
 from gpufit.devices.live import pick_card
 from gpufit.devices.names import slugify
 from gpufit.devices.profile_file import is_profile_file
 from gpufit.devices.sizes import parse_vram_mib
-from gpufit.errors import EstimateError, GpufitError
-from gpufit.units import MIB
 
 OneGpu = str | Path | None
 SeveralGpus = list[str] | list[Path] | list[str | Path] | tuple[str | Path, ...]

@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from gpufit.configs.hints import Hints
-from gpufit.configs.source import Source, shown_value
+from gpufit.config.hints import Hints
+from gpufit.config.source import Source, shown_value
+from gpufit.core.errors import GpufitError
 from gpufit.documents import Document, parse_document
 from gpufit.documents.reading import read_limited
-from gpufit.errors import GpufitError
 from gpufit.planning.plan import Levers
 
 _KINDS = {"set": dict, "key": dict, "keep": list, "allow": list}

@@ -10,14 +10,14 @@ from gpufit.api.assessor import Assessor
 from gpufit.api.concluding import Conclusion
 from gpufit.api.results import Optimization
 from gpufit.api.writing import check_free, save
-from gpufit.configs.dialect import Dialect
-from gpufit.configs.source import Source
-from gpufit.errors import GpufitError
-from gpufit.memory.timeline import timeline
-from gpufit.redaction import secrets_in
-from gpufit.report import charts
-from gpufit.report.page import Section, is_untouched, render
-from gpufit.units import MIB, to_mib
+from gpufit.config.dialect import Dialect
+from gpufit.config.source import Source
+from gpufit.core.errors import GpufitError
+from gpufit.core.redaction import secrets_in
+from gpufit.core.units import MIB, to_mib
+from gpufit.estimation.timeline import timeline
+from gpufit.output.report import charts
+from gpufit.output.report.page import Section, is_untouched, render
 
 MOST_BATCHES = 7
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from gpufit.trials.buckets import Bucket
-from gpufit.trials.strategy import Ending
-from gpufit.trials.trial import Outcome
+from gpufit.measure.buckets import Bucket
+from gpufit.measure.strategy import Ending
+from gpufit.measure.trial import Outcome
 
 Verdict = Literal["fits", "too_big", "unverified"]
 Basis = Literal["measured", "traced", "stand-in", "rules"]

@@ -12,11 +12,11 @@ from gpufit.api.measuring import finder_for, parse_buckets
 from gpufit.api.opening import checked, open_config, with_model
 from gpufit.api.placing import NoGpuError, Placing
 from gpufit.api.results import Basis, SearchResult, Trial
-from gpufit.configs.dialect import Dialect
+from gpufit.config.dialect import Dialect
+from gpufit.core.run import Run
+from gpufit.core.units import MIB
+from gpufit.measure.options import SearchOptions
 from gpufit.models.lookup import models_directory
-from gpufit.run import Run
-from gpufit.trials.options import SearchOptions
-from gpufit.units import MIB
 
 
 def search(

@@ -7,11 +7,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gpufit.configs.source import Link, Source
+from gpufit.config.source import Link, Source
+from gpufit.core.errors import GpufitError
 from gpufit.documents import Document, parse_document
-from gpufit.errors import GpufitError
-from gpufit.storage.atomic import Write, write_all
-from gpufit.storage.files import explained, read
+from gpufit.output.storage.atomic import Write, write_all
+from gpufit.output.storage.files import explained, read
 
 _FORMATS = {".json": "JSON", ".yaml": "YAML", ".yml": "YAML", ".toml": "TOML"}
 

@@ -13,7 +13,7 @@ import typer
 from gpufit.cli.failures import report_failure
 from gpufit.cli.groups import with_groups
 from gpufit.cli.output import say
-from gpufit.versions import installed
+from gpufit.core.versions import installed
 
 COMMANDS = ("optimize", "apply", "restore", "estimate", "inspect", "search", "gpus")
 

@@ -10,7 +10,7 @@ from gpufit.cli import render
 from gpufit.cli.output import Piece, say, say_wrapped
 from gpufit.cli.plans import changed_key
 from gpufit.cli.tables import header, say_grid
-from gpufit.text import spelled
+from gpufit.core.text import spelled
 
 if TYPE_CHECKING:
     from gpufit import Change, Estimate, Memory, Optimization

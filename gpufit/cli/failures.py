@@ -9,9 +9,9 @@ import traceback
 import typer
 
 from gpufit.cli.output import print_json, say, say_wrapped
-from gpufit.errors import GpufitError, TrialError
-from gpufit.redaction import redacted
-from gpufit.text import quoted
+from gpufit.core.errors import GpufitError, TrialError
+from gpufit.core.redaction import redacted
+from gpufit.core.text import quoted
 
 BUG = 70
 INTERRUPTED = 130

@@ -4,7 +4,7 @@ import gpufit
 from gpufit.cli import options, render
 from gpufit.cli.output import Piece, print_json, say
 from gpufit.cli.tables import say_table
-from gpufit.text import spelled
+from gpufit.core.text import spelled
 
 EXAMPLES = options.examples("gpufit inspect train.yaml")
 

@@ -7,8 +7,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from gpufit.configs.hints import FACTS, SETTINGS
-from gpufit.errors import GpufitError
+from gpufit.config.hints import FACTS, SETTINGS
+from gpufit.core.errors import GpufitError
 
 Arguments = dict[str, Any]
 

@@ -15,7 +15,7 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
-from gpufit.text import as_argument, quoted, visible
+from gpufit.core.text import as_argument, quoted, visible
 
 if TYPE_CHECKING:
     from rich.console import Console

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from gpufit.cli import render
 from gpufit.cli.output import Piece, say, say_wrapped
 from gpufit.cli.tables import say_table
-from gpufit.text import spelled
+from gpufit.core.text import spelled
 
 if TYPE_CHECKING:
     from gpufit import Change, Optimization

@@ -4,7 +4,7 @@ import gpufit
 from gpufit.cli import options, render, trials
 from gpufit.cli.output import print_json, say, showing_progress
 from gpufit.cli.tables import say_table
-from gpufit.text import spelled
+from gpufit.core.text import spelled
 
 EXAMPLES = options.examples(
     "gpufit search train.yaml",

@@ -11,8 +11,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from gpufit.core.folders import cache_folder
 from gpufit.devices.target import Rules
-from gpufit.folders import cache_folder
 
 
 def data_folder() -> Path:

@@ -6,12 +6,12 @@ import os
 import sys
 from dataclasses import dataclass
 
+from gpufit.core.errors import EstimateError, GpufitError
 from gpufit.devices import nvml
 from gpufit.devices.data import assumed_capability
 from gpufit.devices.names import profile_of, short_name
 from gpufit.devices.profiles import Profile
 from gpufit.devices.visibility import order_is_uncertain, visible_indices
-from gpufit.errors import EstimateError, GpufitError
 
 
 @dataclass(frozen=True)

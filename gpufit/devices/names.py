@@ -5,8 +5,8 @@ from __future__ import annotations
 import difflib
 import re
 
+from gpufit.core.errors import GpufitError
 from gpufit.devices.profiles import Profile, known_profiles
-from gpufit.errors import GpufitError
 
 _SIZE = re.compile(r"(?<![a-z0-9])(\d{1,4}) ?gi?b?(?![a-z0-9])")
 # Words that tell no two memory sizes or capabilities apart.

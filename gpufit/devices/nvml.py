@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from gpufit.errors import EstimateError
-from gpufit.units import MIB
+from gpufit.core.errors import EstimateError
+from gpufit.core.units import MIB
 
 WITHOUT_NVML = "--gpu NAME or --target-vram SIZE works without it."
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from gpufit.core.errors import GpufitError
 from gpufit.devices.data import data_folder, parse_yaml
 from gpufit.devices.profiles import Profile, build_profile
 from gpufit.documents.reading import read_limited
-from gpufit.errors import GpufitError
 
 _VERSION = 1
 _FIELDS = (

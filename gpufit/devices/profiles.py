@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from gpufit.core.units import MIB
 from gpufit.devices.data import assumed_capability, context_mib_for, shipped
-from gpufit.units import MIB
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from gpufit.core.errors import EstimateError, GpufitError
+from gpufit.core.text import sentence
+from gpufit.core.units import MIB
 from gpufit.devices.data import assumed_capability, context_mib_for, rules_for
 from gpufit.devices.live import capability_of, has_flash, is_busy, live_profile, pick_card
 from gpufit.devices.names import find_profile, short_name, slugify
@@ -14,9 +17,6 @@ from gpufit.devices.profile_file import is_profile_file, read_profile_file
 from gpufit.devices.profiles import Profile, cpu_profile, parse_capability
 from gpufit.devices.sizes import parse_vram_mib
 from gpufit.devices.target import Target
-from gpufit.errors import EstimateError, GpufitError
-from gpufit.text import sentence
-from gpufit.units import MIB
 
 _PROCESSES_NAMED = 4
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from gpufit.errors import GpufitError
+from gpufit.core.errors import GpufitError
 
 _SIZE = re.compile(r"(\d{1,3}(?:,\d{3})+|\d*\.?\d+)\s*(?:([mg])(?:i?b)?)?", re.IGNORECASE)
 _EXAMPLES = "Give a size such as 5500, 5500MB or 5.5GB; a bare number is MiB."

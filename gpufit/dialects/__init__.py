@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from gpufit.configs.dialect import Dialect
-from gpufit.configs.hints import check_name
-from gpufit.configs.source import Source
+from gpufit.config.dialect import Dialect
+from gpufit.config.hints import check_name
+from gpufit.config.source import Source
 from gpufit.dialects.axolotl import Axolotl
 from gpufit.dialects.deepspeed import DeepSpeed
 from gpufit.dialects.generic import Generic

@@ -6,15 +6,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from gpufit.configs.dialect import Capability, Changes
-from gpufit.configs.source import Source
-from gpufit.configs.step import Notes, Step
+from gpufit.config.dialect import Capability, Changes
+from gpufit.config.source import Source
+from gpufit.config.step import Notes, Step
+from gpufit.core.run import Dtype, Lora, Quantization, Run
 from gpufit.dialects.common import preferences
 from gpufit.dialects.common.pretrained import card_of
 from gpufit.dialects.common.steps import to_4bit_base, to_lora
 from gpufit.dialects.common.trainer import Trainer
 from gpufit.documents import KeyPath
-from gpufit.run import Dtype, Lora, Quantization, Run
 
 _ATTENTION_FLAGS = {
     "flash_attention": "flash_attention_2",

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from gpufit.configs.dialect import AMPERE, Capability, Changes, Dialect, divisors
-from gpufit.configs.source import DeferredError, Source
-from gpufit.configs.step import Step
+from gpufit.config.dialect import AMPERE, Capability, Changes, Dialect, divisors
+from gpufit.config.source import DeferredError, Source
+from gpufit.config.step import Step
 from gpufit.dialects.common.steps import off_bf16
 from gpufit.documents import KeyPath
 

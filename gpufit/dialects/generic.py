@@ -7,10 +7,12 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 
-from gpufit.configs.dialect import AMPERE, Capability, Changes, Dialect, half_dtype
-from gpufit.configs.references import leaves
-from gpufit.configs.source import Source
-from gpufit.configs.step import Notes, Step
+from gpufit.config.dialect import AMPERE, Capability, Changes, Dialect, half_dtype
+from gpufit.config.references import leaves
+from gpufit.config.source import Source
+from gpufit.config.step import Notes, Step
+from gpufit.core.run import Run
+from gpufit.core.text import quoted
 from gpufit.dialects.common import search
 from gpufit.dialects.common.optimizers import traced_optimizer
 from gpufit.dialects.common.precision import dtypes
@@ -18,8 +20,6 @@ from gpufit.dialects.common.pretrained import card_of, pretrained_run, traced_at
 from gpufit.dialects.common.stand_in import generic_run
 from gpufit.dialects.common.steps import FP16_WARNING, off_bf16
 from gpufit.documents import KeyPath, dotted
-from gpufit.run import Run
-from gpufit.text import quoted
 
 _CONTRASTIVE = re.compile(
     r"simclr|simcse|contrastive|infonce|ntxent|moco|queue_size|negatives", re.I

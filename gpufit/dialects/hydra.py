@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gpufit.configs.source import Source
+from gpufit.config.source import Source
 from gpufit.dialects.generic import Generic
 from gpufit.dialects.lightning import Lightning
 from gpufit.documents import KeyPath

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from functools import cached_property
 
-from gpufit.configs.dialect import AMPERE, Capability, Changes, Dialect, half_dtype
-from gpufit.configs.source import Source
-from gpufit.configs.step import Step
+from gpufit.config.dialect import AMPERE, Capability, Changes, Dialect, half_dtype
+from gpufit.config.source import Source
+from gpufit.config.step import Step
 from gpufit.dialects.common.optimizers import is_32bit_adam
 from gpufit.dialects.common.steps import (
     batches_in_proportion,

@@ -5,15 +5,15 @@ from __future__ import annotations
 import re
 from functools import cached_property
 
-from gpufit.configs.dialect import AMPERE, Capability, Changes
-from gpufit.configs.source import Source
-from gpufit.configs.step import Step
+from gpufit.config.dialect import AMPERE, Capability, Changes
+from gpufit.config.source import Source
+from gpufit.config.step import Step
+from gpufit.core.run import Loop
 from gpufit.dialects.common.devices import devices_in, to_one_device
 from gpufit.dialects.common.precision import LIGHTNING_PRECISIONS
 from gpufit.dialects.common.steps import off_bf16
 from gpufit.dialects.generic import Generic
 from gpufit.documents import KeyPath
-from gpufit.run import Loop
 
 _TRAINER_KEYS = {"accumulation": "accumulate_grad_batches", "precision": "precision"}
 # Arguments that a home-made block named `trainer` is unlikely to have.

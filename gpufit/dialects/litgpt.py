@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-from gpufit.configs.dialect import AMPERE, Capability, Changes, Dialect
-from gpufit.configs.source import Source
-from gpufit.configs.step import Notes, Step
+from gpufit.config.dialect import AMPERE, Capability, Changes, Dialect
+from gpufit.config.source import Source
+from gpufit.config.step import Notes, Step
+from gpufit.core.run import Loop, Lora, Quantization, Run
 from gpufit.dialects.common.devices import devices_in, to_one_device
 from gpufit.dialects.common.native import hub_id, lora_targets, native_run
 from gpufit.dialects.common.optimizers import is_32bit_adam, traced_optimizer
@@ -16,7 +17,6 @@ from gpufit.dialects.common.pretrained import card_of
 from gpufit.dialects.common.steps import FP16_WARNING, off_bf16, to_4bit_base, to_8bit_optimizer
 from gpufit.documents import REMOVE, KeyPath
 from gpufit.models.card import ModelCard
-from gpufit.run import Loop, Lora, Quantization, Run
 
 _LORA_DEFAULTS = {
     **dict.fromkeys(["query", "value"], True),

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from gpufit.configs.dialect import AMPERE, Capability, Changes, Dialect
-from gpufit.configs.source import Source
-from gpufit.configs.step import Notes, Step
+from gpufit.config.dialect import AMPERE, Capability, Changes, Dialect
+from gpufit.config.source import Source
+from gpufit.config.step import Notes, Step
+from gpufit.core.run import Dtype, Lora, Quantization, Run
 from gpufit.dialects.common import preferences
 from gpufit.dialects.common.pretrained import card_of, note_unmodelled, pretrained_run
 from gpufit.dialects.common.steps import off_bf16, to_4bit_base, to_lora
 from gpufit.dialects.common.trainer import Trainer
-from gpufit.run import Dtype, Lora, Quantization, Run
 
 _ATTENTIONS = {"disabled": "eager", "fa2": "flash_attention_2", "fa3": "flash_attention_3"}
 

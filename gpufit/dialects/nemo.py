@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from gpufit.configs.dialect import Changes, Dialect, divisors
-from gpufit.configs.source import Source
-from gpufit.configs.step import BATCH_NORM_REASON, Step
+from gpufit.config.dialect import Changes, Dialect, divisors
+from gpufit.config.source import Source
+from gpufit.config.step import BATCH_NORM_REASON, Step
 from gpufit.dialects.common.steps import batches_in_proportion
 from gpufit.dialects.lightning import Lightning
 from gpufit.documents import KeyPath

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from gpufit.configs.dialect import Capability, Dialect
-from gpufit.configs.source import Source
-from gpufit.configs.step import Notes, Step
+from gpufit.config.dialect import Capability, Dialect
+from gpufit.config.source import Source
+from gpufit.config.step import Notes, Step
+from gpufit.core.run import Run
 from gpufit.dialects.common.stand_in import generic_run
 from gpufit.documents import KeyPath, dotted
-from gpufit.run import Run
 
 
 def _anywhere(names: str) -> list[str]:

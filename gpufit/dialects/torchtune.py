@@ -5,16 +5,16 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-from gpufit.configs.dialect import AMPERE, Capability, Changes, Dialect
-from gpufit.configs.source import Source
-from gpufit.configs.step import Notes, Step
+from gpufit.config.dialect import AMPERE, Capability, Changes, Dialect
+from gpufit.config.source import Source
+from gpufit.config.step import Notes, Step
+from gpufit.core.run import Loop, Lora, Quantization, Run
 from gpufit.dialects.common import preferences
 from gpufit.dialects.common.native import hub_id, lora_targets, native_run
 from gpufit.dialects.common.optimizers import is_32bit_adam, traced_optimizer
 from gpufit.dialects.common.pretrained import card_of, note_unmodelled
 from gpufit.dialects.common.steps import off_bf16, to_8bit_optimizer
 from gpufit.documents import REMOVE
-from gpufit.run import Loop, Lora, Quantization, Run
 
 _ATTENTION_LAYERS = {"q_proj": "query", "k_proj": "key", "v_proj": "value"}
 _UNMODELLED = {

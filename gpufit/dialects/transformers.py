@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from gpufit.configs.dialect import Capability, Changes
-from gpufit.configs.source import Source
-from gpufit.configs.step import Notes, Step
+from gpufit.config.dialect import Capability, Changes
+from gpufit.config.source import Source
+from gpufit.config.step import Notes, Step
+from gpufit.core.run import DTYPE_NAMES, Dtype, Loop, Lora, Quantization, Run, Task
+from gpufit.core.versions import older_than
 from gpufit.dialects.common.pretrained import card_of
 from gpufit.dialects.common.trainer import Trainer
-from gpufit.run import DTYPE_NAMES, Dtype, Loop, Lora, Quantization, Run, Task
-from gpufit.versions import older_than
 
 _TASK_BY_KEY: dict[str, Task] = {
     "max_source_length": "seq2seq",

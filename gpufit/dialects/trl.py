@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gpufit.configs.dialect import Capability, Changes
-from gpufit.configs.source import Source
-from gpufit.configs.step import Notes, Step
+from gpufit.config.dialect import Capability, Changes
+from gpufit.config.source import Source
+from gpufit.config.step import Notes, Step
+from gpufit.core.run import Dtype, Run
+from gpufit.core.versions import installed, older_than
 from gpufit.dialects.common import preferences
 from gpufit.dialects.common.steps import to_4bit_base, to_lora
 from gpufit.dialects.common.trainer import Trainer
 from gpufit.dialects.transformers import Transformers
 from gpufit.documents import KeyPath
-from gpufit.run import Dtype, Run
-from gpufit.versions import installed, older_than
 
 _OWN_KEYS = """dataset_mixture dataset_mixer datasets use_peft packing beta num_generations
 dataset_text_field dataset_num_proc dataset_train_split dataset_config max_prompt_length

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from gpufit.configs.dialect import AMPERE, Capability, Changes, Dialect
-from gpufit.configs.source import DeferredError, Source
-from gpufit.configs.step import BATCH_NORM_REASON, Step
+from gpufit.config.dialect import AMPERE, Capability, Changes, Dialect
+from gpufit.config.source import DeferredError, Source
+from gpufit.config.step import BATCH_NORM_REASON, Step
 from gpufit.dialects.common.steps import off_bf16
 from gpufit.documents import KeyPath
 

@@ -9,6 +9,7 @@ from itertools import starmap, takewhile
 from pathlib import Path
 from typing import Any
 
+from gpufit.core.errors import GpufitError
 from gpufit.documents import formats
 from gpufit.documents.editor import Editor
 from gpufit.documents.encoding import Encoding, decode
@@ -17,7 +18,6 @@ from gpufit.documents.reading import read_limited, within_limit
 from gpufit.documents.spelling import QUOTES, like_quoted
 from gpufit.documents.text import line_number
 from gpufit.documents.values import KeyPath, differences, dotted, with_changes
-from gpufit.errors import GpufitError
 
 # Beyond one splice a change: those that keep the old value at each alias of a changed anchor.
 _MAX_EXTRA_SPLICES = 200

@@ -7,7 +7,7 @@ import contextlib
 import re
 from dataclasses import dataclass
 
-from gpufit.errors import GpufitError
+from gpufit.core.errors import GpufitError
 
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0e-\x19]")
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 
+from gpufit.core.errors import GpufitError
 from gpufit.documents.editor import GAP, Editor
 from gpufit.documents.json_format import JsonEditor
 from gpufit.documents.text import LINE_START, line_number, skip
 from gpufit.documents.tree import no_settings
-from gpufit.errors import GpufitError
 
 Parser = Callable[[str], Editor]
 

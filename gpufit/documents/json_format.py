@@ -6,6 +6,7 @@ import json
 import math
 import re
 
+from gpufit.core.errors import GpufitError
 from gpufit.documents import spelling
 from gpufit.documents.editor import GAP, Editor
 from gpufit.documents.text import line_number, skip
@@ -17,7 +18,6 @@ from gpufit.documents.tree import (
     syntax_error,
     too_many_digits,
 )
-from gpufit.errors import GpufitError
 
 _SCALARS = json.JSONDecoder()
 # What an error may quote: a short word such as True, or a mark. Anything longer may be a secret.

@@ -7,7 +7,7 @@ import select
 import sys
 from pathlib import Path
 
-from gpufit.errors import GpufitError
+from gpufit.core.errors import GpufitError
 
 MAX_SIZE_MIB = 4
 PIPE_WAIT_SECONDS = 3

@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 import re
 
+from gpufit.core.errors import GpufitError
 from gpufit.documents import spelling
 from gpufit.documents.editor import Editor
 from gpufit.documents.text import indentation, insert, line_end, remove_lines
 from gpufit.documents.toml_reader import Statement, read_toml
 from gpufit.documents.tree import Entry, Node
 from gpufit.documents.values import REMOVE, KeyPath
-from gpufit.errors import GpufitError
 
 _BARE_KEY = re.compile(r"[A-Za-z0-9_-]+")
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from gpufit.core.errors import GpufitError
 from gpufit.documents.text import line_number
 from gpufit.documents.values import KeyPath
-from gpufit.errors import GpufitError
 
 MAX_DEPTH = 100
 MAX_DIGITS = 300  # so that every whole number can be printed, and made a float

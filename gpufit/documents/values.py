@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Final
 
-from gpufit.errors import GpufitError
+from gpufit.core.errors import GpufitError
 
 KeyPath = tuple[str | int, ...]
 """The way to a value: a str is a mapping's key, an int a list's index."""

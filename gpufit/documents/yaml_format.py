@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from functools import cached_property
 
+from gpufit.core.errors import GpufitError
 from gpufit.documents import yaml_scalars
 from gpufit.documents.editor import Editor
 from gpufit.documents.spelling import BOOLEANS, QUOTES
@@ -22,7 +23,6 @@ from gpufit.documents.text import (
 from gpufit.documents.tree import Entry, Node
 from gpufit.documents.values import REMOVE, KeyPath, Tagged, dotted
 from gpufit.documents.yaml_reader import read_yaml
-from gpufit.errors import GpufitError
 
 _UP_TO_VALUE = re.compile(r"([ \t]*:)?([ \t]+&\S+)?")
 _UNSAFE_IN_BRACKETS = re.compile(r"^[|>]|^$|[\r\n,:?\[\]{}]")

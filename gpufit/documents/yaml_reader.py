@@ -10,11 +10,11 @@ from ruamel.yaml import YAML, events
 from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.reader import ReaderError
 
+from gpufit.core.errors import GpufitError
 from gpufit.documents import yaml_scalars
 from gpufit.documents.expansion import Expansion
 from gpufit.documents.text import line_number, skip
 from gpufit.documents.tree import Entry, Node, check_depth, no_settings, syntax_error
-from gpufit.errors import GpufitError
 
 _SPACE = re.compile(r"(?:\s+|#[^\r\n]*)*")
 _ANCHOR = re.compile(r"&[^\s,\[\]{}]+")

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from gpufit.run import DTYPE_NAMES, Dtype, Task, TransformersModel
+from gpufit.core.run import DTYPE_NAMES, Dtype, Task, TransformersModel
 
 _TASK_BY_CLASS_SUFFIX: dict[str, Task] = {
     "ForCausalLM": "causal-lm",

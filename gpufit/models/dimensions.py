@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from gpufit.run import GenericTransformer, Run, TransformersModel
+from gpufit.core.run import GenericTransformer, Run, TransformersModel
 
 # Each limit, and the names that it applies to: gpufit's own, and those of config.json files.
 _LIMITS = {

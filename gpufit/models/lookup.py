@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from gpufit.errors import EstimateError, GpufitError
+from gpufit.core.errors import EstimateError, GpufitError
+from gpufit.core.units import MIB
 from gpufit.models.card import ModelCard
-from gpufit.units import MIB
 
 HUB_TIMEOUT_SECONDS = 5
 MAX_SIZE_MIB = 32  # a classifier lists its labels twice, which can take a few MiB

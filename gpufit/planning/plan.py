@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from gpufit.configs.dialect import Capability, Dialect
-from gpufit.configs.hints import check_name
-from gpufit.configs.step import Step
-from gpufit.errors import GpufitError
+from gpufit.config.dialect import Capability, Dialect
+from gpufit.config.hints import check_name
+from gpufit.config.step import Step
+from gpufit.core.errors import GpufitError
 
 HARMLESS = ("batch", "precision", "checkpointing", "chunked-loss")
 OPT_IN = ("optimizer", "lora", "quantize")

@@ -6,7 +6,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from gpufit.configs.dialect import Dialect
+from gpufit.config.dialect import Dialect
 from gpufit.devices.target import Target
 from gpufit.planning.plan import OPT_IN, Levers, Plan, pulled
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from gpufit.errors import EstimateError
-from gpufit.run import Lora, Run
+from gpufit.core.errors import EstimateError
+from gpufit.core.run import Lora, Run
 from gpufit.worker import litgpt
 from gpufit.worker.quantized import quantizable, quantize
 from gpufit.worker.tensors import DTYPES

@@ -10,8 +10,8 @@ from typing import Literal
 import torch
 from torch.nn.functional import pad
 
-from gpufit.memory.trace import Kernels
-from gpufit.units import round_up
+from gpufit.core.units import round_up
+from gpufit.estimation.trace import Kernels
 
 aten = torch.ops.aten
 

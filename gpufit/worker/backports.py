@@ -8,7 +8,7 @@ import torch
 import torch._dynamo  # any optimizer imports it, and in torch 2.6 that fails on the meta device
 from torch.utils import checkpoint
 
-from gpufit.units import round_up
+from gpufit.core.units import round_up
 
 
 def install(library: torch.library.Library) -> None:

@@ -8,7 +8,7 @@ from itertools import count
 
 from torch.nn.modules.module import register_module_module_registration_hook
 
-from gpufit.errors import EstimateError
+from gpufit.core.errors import EstimateError
 
 MOST_MODULES = 200_000  # some models have a few for each expert of each layer
 MOST_TENSORS = 2_000_000  # and some loop over the positions of a sequence

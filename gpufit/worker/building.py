@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from gpufit.run import GenericTransformer, Run, UserModel
+from gpufit.core.run import GenericTransformer, Run, UserModel
+from gpufit.core.workload import Workload
 from gpufit.worker.generic import generic_workload
 from gpufit.worker.user import user_workload
-from gpufit.workload import Workload
 
 
 def build_workload(run: Run) -> Workload:

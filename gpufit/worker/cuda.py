@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch.utils import _foreach_utils
 
-from gpufit.memory.trace import Kernels
+from gpufit.estimation.trace import Kernels
 from gpufit.worker import attention, autocast, backports, recurrent, values
 
 aten = torch.ops.aten

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from gpufit.units import round_up
+from gpufit.core.units import round_up
 
 
 def crowded_routing(choices: torch.Size, dim: int, experts: int) -> torch.Tensor:

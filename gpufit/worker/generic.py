@@ -7,9 +7,9 @@ from torch import nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
-from gpufit.run import GenericTransformer, Run
+from gpufit.core.run import GenericTransformer, Run
+from gpufit.core.workload import Workload
 from gpufit.worker.tensors import DTYPES
-from gpufit.workload import Workload
 
 DROPOUT = 0.1
 

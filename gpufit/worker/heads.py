@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.nn.functional import cross_entropy
 
-from gpufit.run import Head
+from gpufit.core.run import Head
 
 CHUNKS = 8  # torchtune's and axolotl's default
 SLICE = 128  # LitGPT's chunk size

@@ -11,15 +11,15 @@ from typing import Any
 
 import torch
 
-from gpufit.errors import EstimateError
-from gpufit.run import Run, Task, TransformersModel
-from gpufit.versions import older_than
+from gpufit.core.errors import EstimateError
+from gpufit.core.run import Run, Task, TransformersModel
+from gpufit.core.versions import older_than
+from gpufit.core.workload import Workload
 from gpufit.worker import attention, litgpt
 from gpufit.worker.adapters import add_adapters
 from gpufit.worker.heads import head_loss
 from gpufit.worker.preference import with_preference
 from gpufit.worker.tensors import DTYPES
-from gpufit.workload import Workload
 
 # Some architectures would fetch kernels from the hub and run them.
 os.environ.update(HF_HUB_OFFLINE="1", USE_HUB_KERNELS="0")

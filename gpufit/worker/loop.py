@@ -9,11 +9,11 @@ from typing import Any
 
 import torch
 
-from gpufit.memory.trace import Category
-from gpufit.run import Run
+from gpufit.core.run import Run
+from gpufit.core.workload import Workload
+from gpufit.estimation.trace import Category
 from gpufit.worker.optimizers import make_optimizer
 from gpufit.worker.tensors import DTYPES, map_tensors, tensors_in
-from gpufit.workload import Workload
 
 
 class Observer:

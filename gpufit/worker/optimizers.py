@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.nn import Parameter
 
-from gpufit.run import Run
+from gpufit.core.run import Run
 
 # From bitsandbytes/optim/optimizer.py.
 SMALLEST_8BIT = 4096

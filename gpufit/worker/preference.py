@@ -9,9 +9,9 @@ from typing import Any
 
 import torch
 
-from gpufit.run import Preference, Run
+from gpufit.core.run import Preference, Run
+from gpufit.core.workload import Workload
 from gpufit.worker.heads import head_loss
-from gpufit.workload import Workload
 
 
 def with_preference(workload: Workload, preference: Preference, run: Run) -> Workload:

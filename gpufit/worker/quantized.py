@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from gpufit.run import Quantization
+from gpufit.core.run import Quantization
 from gpufit.worker.tensors import DTYPES
 
 # bitsandbytes keeps one fp32 scale for 64 weights; quantized again, one more for 256 scales.

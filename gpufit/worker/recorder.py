@@ -12,7 +12,7 @@ import torch
 from torch.nn import Parameter
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from gpufit.memory.trace import Category, Kernels, Trace
+from gpufit.estimation.trace import Category, Kernels, Trace
 from gpufit.worker import bounds, scratch
 from gpufit.worker.loop import Observer
 from gpufit.worker.tensors import storage_id, tensors_in

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from gpufit.units import round_up
+from gpufit.core.units import round_up
 from gpufit.worker.tensors import size_bytes
 
 aten = torch.ops.aten

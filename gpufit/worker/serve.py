@@ -9,9 +9,9 @@ import sys
 import warnings
 from functools import cache
 
-from gpufit.errors import EstimateError, GpufitError
-from gpufit.memory.trace import Request, Trace
-from gpufit.memory.tracer import UntraceableError
+from gpufit.core.errors import EstimateError, GpufitError
+from gpufit.estimation.trace import Request, Trace
+from gpufit.estimation.tracer import UntraceableError
 from gpufit.worker.support import prepare_tracing, summary
 
 

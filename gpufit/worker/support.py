@@ -5,8 +5,8 @@ from __future__ import annotations
 import importlib
 import pkgutil
 
-from gpufit.errors import EstimateError
-from gpufit.versions import installed
+from gpufit.core.errors import EstimateError
+from gpufit.core.versions import installed
 
 # Tracing uses these, and any release of torch may rename them.
 PRIVATE_NAMES = """

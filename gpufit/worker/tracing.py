@@ -7,8 +7,8 @@ from dataclasses import replace
 import torch
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from gpufit.memory.trace import Request, Trace
-from gpufit.run import Run, TransformersModel
+from gpufit.core.run import Run, TransformersModel
+from gpufit.estimation.trace import Request, Trace
 from gpufit.worker import bounds, cuda
 from gpufit.worker.building import build_workload
 from gpufit.worker.loop import Training

@@ -10,8 +10,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from gpufit.errors import GpufitError
-from gpufit.run import Optimizer, Run
+from gpufit.core.errors import GpufitError
+from gpufit.core.run import Optimizer, Run
 from gpufit.worker.support import import_torch
 
 # Paged state would be in memory that the cap does not count.

@@ -17,10 +17,10 @@ from typing import Any
 
 import torch
 
-from gpufit.errors import EstimateError, GpufitError
-from gpufit.run import Run, UserModel
+from gpufit.core.errors import EstimateError, GpufitError
+from gpufit.core.run import Run, UserModel
+from gpufit.core.workload import Workload
 from gpufit.worker.tensors import DTYPES, map_tensors
-from gpufit.workload import Workload
 
 
 def user_workload(source: UserModel, run: Run) -> Workload:

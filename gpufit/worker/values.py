@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from gpufit.errors import EstimateError
+from gpufit.core.errors import EstimateError
 from gpufit.worker.experts import crowded_routing
 from gpufit.worker.shapes import run_on_meta
 from gpufit.worker.tensors import map_tensors, storage_id, tensors_in

@@ -12,7 +12,7 @@ import pytest
 
 import gpufit
 from gpufit.cli.failures import report_failure
-from gpufit.redaction import redacted
+from gpufit.core.redaction import redacted
 
 ODD = "[bold]:smile:<script>x</script>'\"$(id)`;&{{7*7}}"
 ESCAPES, ESCAPES_SHOWN = "\x1b[2J\x1b]0;x\x07\r\u202e", r"\x1b[2J\x1b]0;x\x07\r\u202e"

@@ -2,9 +2,9 @@ import sys
 
 import pytest
 
+from gpufit.core.errors import GpufitError
+from gpufit.core.units import MIB
 from gpufit.devices import Rules, live_gpus, resolve_target
-from gpufit.errors import GpufitError
-from gpufit.units import MIB
 
 
 @pytest.mark.parametrize(

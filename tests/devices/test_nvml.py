@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from gpufit.units import MIB
+from gpufit.core.units import MIB
 from tests.fake_nvml.fixture import RTX_4050, build
 
 T4 = "Tesla T4,15360,0,448,7,5"
@@ -17,7 +17,7 @@ MIG = "NVIDIA A100-SXM4-40GB,40960,0,519,8,0,4864"
 CHILD = """
 import dataclasses, json
 from gpufit.devices import live_gpus, resolve_target
-from gpufit.errors import GpufitError
+from gpufit.core.errors import GpufitError
 
 def attempt(call, **options):
     try:

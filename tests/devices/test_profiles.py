@@ -8,10 +8,10 @@ import pytest
 from jsonschema import Draft202012Validator
 
 import gpufit
+from gpufit.core.errors import GpufitError
+from gpufit.core.units import MIB
 from gpufit.devices import known_profiles, live_gpus, resolve_target, smallest_profile
 from gpufit.devices.data import data_folder, shipped
-from gpufit.errors import GpufitError
-from gpufit.units import MIB
 
 
 @pytest.mark.parametrize("name", ["gpus", "defaults"])

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpufit.errors import GpufitError
+from gpufit.core.errors import GpufitError
 from tests.configs import AMPERE, edits, read
 
 STEPS = "trainer.accumulate_grad_batches"

@@ -4,7 +4,7 @@ import pytest
 import yaml
 
 import gpufit
-from gpufit.versions import older_than
+from gpufit.core.versions import older_than
 
 EVERYTHING = {"gpu": "4050", "allow": ["optimizer", "lora", "quantize", "seq-len"]}
 TRL = "model_name_or_path: m\ndataset_name: d\noutput_dir: out\nuse_cpu: true\n"

@@ -1,7 +1,7 @@
 import pytest
 
-from gpufit.errors import EstimateError, GpufitError
-from gpufit.run import GenericTransformer
+from gpufit.core.errors import EstimateError, GpufitError
+from gpufit.core.run import GenericTransformer
 from tests.configs import describe, edits, read
 
 THREE = {"BATCH_SIZE": 64, "MAX_SEQ_LENGTH": 512, "NUM_LAYERS": 12}

@@ -2,8 +2,8 @@
 
 import pytest
 
+from gpufit.core.errors import GpufitError
 from gpufit.documents import REMOVE
-from gpufit.errors import GpufitError
 from tests.configs import AMPERE, TURING, describe, edits, read
 
 AXOLOTL = {"base_model": "m", "micro_batch_size": 4, "sequence_len": 256, "adapter": None}

@@ -1,6 +1,6 @@
 import pytest
 
-from gpufit.errors import GpufitError
+from gpufit.core.errors import GpufitError
 from tests.configs import AMPERE, TURING, describe, edits, read
 
 BASE = {"per_device_train_batch_size": 6, "block_size": 512}

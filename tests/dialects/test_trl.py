@@ -1,6 +1,6 @@
 import pytest
 
-from gpufit.run import Lora, Preference
+from gpufit.core.run import Lora, Preference
 from tests.configs import AMPERE, TURING, describe, edits, read
 
 BATCH, STEPS = "per_device_train_batch_size", "gradient_accumulation_steps"

@@ -1,8 +1,8 @@
 import pytest
 
+from gpufit.core.errors import GpufitError
 from gpufit.documents import REMOVE
 from gpufit.documents.merging import merged
-from gpufit.errors import GpufitError
 
 
 def test_changes_in_different_places_go_together():

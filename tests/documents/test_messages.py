@@ -1,7 +1,7 @@
 import pytest
 
 import gpufit
-from gpufit.errors import GpufitError
+from gpufit.core.errors import GpufitError
 
 TOKEN = "hf_QmRkZXNlY3JldA"
 

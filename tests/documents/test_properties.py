@@ -7,8 +7,8 @@ import yaml
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from gpufit.core.errors import GpufitError
 from gpufit.documents import REMOVE, parse_document, with_changes
-from gpufit.errors import GpufitError
 
 seeded = settings(
     max_examples=100,

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from gpufit.core.errors import GpufitError
 from gpufit.documents import read_document
-from gpufit.errors import GpufitError
 
 
 @pytest.mark.parametrize(

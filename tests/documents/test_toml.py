@@ -1,7 +1,7 @@
 import pytest
 
+from gpufit.core.errors import GpufitError
 from gpufit.documents import REMOVE
-from gpufit.errors import GpufitError
 
 DATASETS = """\
 [general]

@@ -1,8 +1,8 @@
 import pytest
 
+from gpufit.core.errors import GpufitError
 from gpufit.documents import REMOVE, dotted, with_changes
 from gpufit.documents.values import differences
-from gpufit.errors import GpufitError
 
 
 def test_dotted_writes_indexes_as_numbers():

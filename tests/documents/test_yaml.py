@@ -1,8 +1,8 @@
 import pytest
 import yaml
 
+from gpufit.core.errors import GpufitError
 from gpufit.documents import REMOVE, Tagged
-from gpufit.errors import GpufitError
 
 SCALARS = """yes No ON off y tRue ~ null None 1e-4 1.0e-4 1.0e4 -.5 .5 5. 010 08 0o10 0x1F 0b11
     1_000 +1 -0 1:30 1:30.5 .inf -.INF .nan "yes" '1' ${a.b}"""

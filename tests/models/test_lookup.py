@@ -5,7 +5,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from gpufit.errors import EstimateError
+from gpufit.core.errors import EstimateError
 from gpufit.models.card import ModelCard
 from gpufit.models.lookup import find_model, models_directory
 from tests.model_configs import MODELS

@@ -1,6 +1,6 @@
 import pytest
 
-from gpufit.memory.trace import Kernels, Request
+from gpufit.estimation.trace import Kernels, Request
 
 ADA = Kernels.of((8, 9), flash=True)
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from gpufit.run import Run, TransformersModel, UserModel
-from gpufit.versions import older_than
+from gpufit.core.run import Run, TransformersModel, UserModel
+from gpufit.core.versions import older_than
 from tests.model_configs import MODELS, model
 
 LLAMA = Run(model("tiny/llama"), "causal-lm", 4, seq_len=96, padded=False)

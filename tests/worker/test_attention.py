@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from gpufit.memory.trace import Kernels
+from gpufit.estimation.trace import Kernels
 from gpufit.worker.attention import choose_backend
 
 

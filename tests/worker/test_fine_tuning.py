@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import pytest
 
-from gpufit.memory.allocator import replay
-from gpufit.memory.trace import Kernels
-from gpufit.run import Loop, Lora, Preference, Quantization, Run, TransformersModel
-from gpufit.units import MIB
-from gpufit.versions import older_than
+from gpufit.core.run import Loop, Lora, Preference, Quantization, Run, TransformersModel
+from gpufit.core.units import MIB
+from gpufit.core.versions import older_than
+from gpufit.estimation.allocator import replay
+from gpufit.estimation.trace import Kernels
 from tests.model_configs import model
 
 FULL = Run(model("tiny/llama"), "causal-lm", 4, seq_len=512, weights="bf16", padded=False)

@@ -3,8 +3,8 @@
 import pytest
 import torch
 
-from gpufit.memory.trace import Kernels, Request
-from gpufit.run import Loop, Lora, Run
+from gpufit.core.run import Loop, Lora, Run
+from gpufit.estimation.trace import Kernels, Request
 from gpufit.worker.building import build_workload
 from gpufit.worker.loop import Observer, Training
 from gpufit.worker.tracing import STEPS

@@ -7,10 +7,10 @@ from contextlib import closing
 import pytest
 
 import gpufit
-from gpufit.memory.trace import Kernels, Request
-from gpufit.memory.tracer import Tracer, UntraceableError
-from gpufit.run import GenericTransformer, Run
-from gpufit.versions import installed
+from gpufit.core.run import GenericTransformer, Run
+from gpufit.core.versions import installed
+from gpufit.estimation.trace import Kernels, Request
+from gpufit.estimation.tracer import Tracer, UntraceableError
 
 # Runs a statement as `import torch` ends, and so before gpufit's hook sees the module.
 AFTER_IMPORT = """

@@ -3,10 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from gpufit.memory.allocator import replay
-from gpufit.memory.trace import Kernels, at_batch
-from gpufit.memory.tracer import UntraceableError
-from gpufit.run import (
+from gpufit.core.run import (
     GenericTransformer,
     Loop,
     Lora,
@@ -15,8 +12,11 @@ from gpufit.run import (
     TransformersModel,
     UserModel,
 )
-from gpufit.units import MIB
-from gpufit.versions import older_than
+from gpufit.core.units import MIB
+from gpufit.core.versions import older_than
+from gpufit.estimation.allocator import replay
+from gpufit.estimation.trace import Kernels, at_batch
+from gpufit.estimation.tracer import UntraceableError
 from tests.model_configs import MODELS, model
 
 T4 = Kernels.of((7, 5), flash=True)

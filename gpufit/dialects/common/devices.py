@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from gpufit.configs.dialect import Changes
-from gpufit.configs.source import Source
+from gpufit.config.dialect import Changes
+from gpufit.config.source import Source
 from gpufit.documents import KeyPath
 
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import replace
 
-from gpufit.configs.dialect import Dialect
-from gpufit.configs.step import Notes
+from gpufit.config.dialect import Dialect
+from gpufit.config.step import Notes
+from gpufit.core.run import Run
 from gpufit.dialects.common.pretrained import pretrained_run
 from gpufit.models.card import ModelCard
-from gpufit.run import Run
 
 # What Transformers' architectures call each kind of linear layer. Some fuse several in one.
 _FUSED_ATTENTION = "qkv_proj query_key_value c_attn"

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
-from gpufit.configs.step import Notes
-from gpufit.run import Optimizer
+from gpufit.config.step import Notes
+from gpufit.core.run import Optimizer
 
 _NAMES: dict[Optimizer, str] = {
     "adamw": "adamw adam adamwtorch radam nadam",

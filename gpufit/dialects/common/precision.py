@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from gpufit.configs.dialect import Dialect
-from gpufit.run import DTYPE_NAMES, Dtype
+from gpufit.config.dialect import Dialect
+from gpufit.core.run import DTYPE_NAMES, Dtype
 
 # Lightning's names, which LitGPT and NeMo share. The bare ones mean mixed.
 LIGHTNING_PRECISIONS = {

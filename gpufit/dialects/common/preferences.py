@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from gpufit.run import Preference
+from gpufit.core.run import Preference
 
 KTO_REASON = "KTO estimates its KL term within each micro-batch"
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
-from gpufit.configs.dialect import Dialect
-from gpufit.configs.step import Notes
-from gpufit.errors import EstimateError
+from gpufit.config.dialect import Dialect
+from gpufit.config.step import Notes
+from gpufit.core.errors import EstimateError
+from gpufit.core.run import Attention, Run, Task
 from gpufit.models.card import ModelCard
-from gpufit.run import Attention, Run, Task
 
 GUESSED_LENGTH = 1024
 USUAL_IMAGE_SIZE = 224

@@ -9,8 +9,8 @@ from functools import lru_cache
 from itertools import chain
 from typing import Any
 
-from gpufit.configs.references import is_deferred, leaves
-from gpufit.configs.source import Source
+from gpufit.config.references import is_deferred, leaves
+from gpufit.config.source import Source
 from gpufit.documents import KeyPath
 
 # Names in lower case without separators. A setting's earlier patterns beat its later ones.

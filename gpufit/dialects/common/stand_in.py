@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from gpufit.configs.dialect import Dialect, divisors
-from gpufit.configs.step import Notes
+from gpufit.config.dialect import Dialect, divisors
+from gpufit.config.step import Notes
+from gpufit.core.errors import EstimateError
+from gpufit.core.run import GenericTransformer, Run
 from gpufit.dialects.common.optimizers import traced_optimizer
 from gpufit.dialects.common.precision import dtypes
-from gpufit.errors import EstimateError
-from gpufit.run import GenericTransformer, Run
 
 # GPT-2's, which is among the largest that a model trained from scratch is likely to have.
 USUAL_VOCABULARY = 50257

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from gpufit.configs.dialect import Changes, Dialect
-from gpufit.configs.step import Step
+from gpufit.config.dialect import Changes, Dialect
+from gpufit.config.step import Step
 from gpufit.documents import KeyPath
 
 FP16_WARNING = (

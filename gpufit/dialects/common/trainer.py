@@ -7,8 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
-from gpufit.configs.dialect import AMPERE, Capability, Changes, Dialect, half_dtype
-from gpufit.configs.step import Notes, Step
+from gpufit.config.dialect import AMPERE, Capability, Changes, Dialect, half_dtype
+from gpufit.config.step import Notes, Step
+from gpufit.core.run import Dtype, Loop, Run, Task
 from gpufit.dialects.common.optimizers import is_32bit_adam, traced_optimizer
 from gpufit.dialects.common.pretrained import (
     card_of,
@@ -19,7 +20,6 @@ from gpufit.dialects.common.pretrained import (
 from gpufit.dialects.common.steps import FP16_WARNING, off_bf16, to_8bit_optimizer
 from gpufit.documents import KeyPath
 from gpufit.models.card import ModelCard
-from gpufit.run import Dtype, Loop, Run, Task
 
 # The model types that Liger patches (its transformers/monkey_patch.py). It skips any other.
 _LIGER_PATCHES = """llama mistral ministral mixtral gemma gemma2 gemma3_text glm4 granite olmo2

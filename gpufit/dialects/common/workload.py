@@ -6,13 +6,13 @@ import json
 import re
 from typing import Any
 
-from gpufit.configs.dialect import Dialect
-from gpufit.configs.source import Source
-from gpufit.configs.step import Notes
+from gpufit.config.dialect import Dialect
+from gpufit.config.source import Source
+from gpufit.config.step import Notes
+from gpufit.core.run import Run, UserModel
 from gpufit.dialects.common.optimizers import traced_optimizer
 from gpufit.dialects.common.precision import dtypes
 from gpufit.documents import KeyPath, Tagged
-from gpufit.run import Run, UserModel
 
 
 def workload_run(config: Dialect, function: str, notes: Notes) -> Run:

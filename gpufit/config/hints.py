@@ -1,0 +1,100 @@
+"""What the user adds to a config's reading: --set, --key, --dialect and --workload."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from typing import Any, get_args
+
+from gpufit.core.errors import GpufitError
+from gpufit.core.run import DTYPE_NAMES, Attention, Task
+from gpufit.documents import KeyPath
+
+SETTINGS = (
+    "model",
+    "micro_batch",
+    "global_batch",
+    "accumulation",
+    "eval_batch",
+    "seq_len",
+    "layers",
+    "checkpointing",
+    "precision",
+    "optimizer",
+)
+
+# What --set takes: a whole number, any text, or one of a few words.
+FACTS: dict[str, type | tuple[str, ...]] = {
+    "model": str,
+    "task": get_args(Task),
+    "dtype": tuple(DTYPE_NAMES),
+    "attention": get_args(Attention),
+    "seq_len": int,
+    "target_len": int,
+    "image_size": int,
+    "world_size": int,
+    "layers": int,
+    "hidden_size": int,
+    "num_heads": int,
+    "ffn_size": int,
+    "vocab_size": int,
+}
+
+
+@dataclass(frozen=True)
+class Hints:
+    facts: Mapping[str, Any] = field(default_factory=dict)
+    keys: Mapping[str, KeyPath] = field(default_factory=dict)
+    dialect: str | None = None
+    workload: str | None = None
+
+    @classmethod
+    def parse(
+        cls,
+        values: Mapping[str, object],
+        keys: Mapping[str, str],
+        dialect: str | None = None,
+        workload: str | None = None,
+    ) -> Hints:
+        for name in values:
+            check_name(name, FACTS, "--set")
+        for name in keys:
+            check_name(name, SETTINGS, "--key")
+        if workload is not None and not re.fullmatch(r".+:\w+", workload):
+            raise GpufitError(
+                f'--workload is "{workload}"', "Write it as module:function or file.py:function."
+            )
+        facts = {name: _fact(name, str(value)) for name, value in values.items()}
+        return cls(facts, {name: key_path(key) for name, key in keys.items()}, dialect, workload)
+
+
+def key_path(key: str | KeyPath) -> KeyPath:
+    """From a dotted path, in which a number is a list index."""
+    if not isinstance(key, str):
+        return key
+    parts = key.split(".")
+    return tuple(int(part) if part.isdecimal() and len(part) < 10 else part for part in parts)
+
+
+def check_name(name: str, known: Iterable[str], option: str) -> None:
+    names = list(known)
+    if name not in names:
+        near = "".join(
+            f"Did you mean {match}? " for match in get_close_matches(name, names, 1, 0.7)
+        )
+        raise GpufitError(
+            f'{option} does not take "{name}"', f"{near}It takes: {', '.join(names)}."
+        )
+
+
+def _fact(name: str, text: str) -> object:
+    kind = FACTS[name]
+    if isinstance(kind, tuple):
+        check_name(text, kind, f"--set {name}")
+    elif kind is int:
+        if not (text.isdecimal() and 0 < len(text) < 10 and int(text) > 0):
+            raise GpufitError(f'--set {name} is "{text}"', "Give a whole number of 1 or more.")
+        return int(text)
+    return text

@@ -1,0 +1,85 @@
+"""Traces and the figures from their replays on disk, under a hash of all that shapes them.
+
+Whatever goes wrong here is a miss.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import zlib
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from gpufit.core.folders import cache_folder
+from gpufit.core.run import Run, UserModel
+from gpufit.core.versions import installed
+from gpufit.estimation.trace import Kernels, Request, Trace
+
+MOST_FILES = 4000
+
+_LIBRARIES = ("torch", "transformers", "peft")
+_PACKAGES = ("worker", "estimation")
+
+
+def load(request: Request) -> Trace | None:
+    try:
+        return Trace(**_read(_path(request.run, request, "trace")))
+    except TypeError:
+        return None
+
+
+def store(request: Request, trace: Trace) -> None:
+    path = _path(request.run, request, "trace")
+    _write(path, vars(trace))
+    with suppress(OSError):
+        stored = list(path.parent.iterdir()) if path else []
+        if len(stored) > MOST_FILES:
+            for old in sorted(stored, key=os.path.getmtime)[: MOST_FILES // 2]:
+                if old.suffix in (".trace", ".figures"):
+                    old.unlink()
+
+
+class StoredFigures(dict[str, Any]):
+    def __init__(self, run: Run, kernels: Kernels) -> None:
+        self._path = _path(run, (run, kernels), "figures")
+        super().__init__(_read(self._path))
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        super().__setitem__(name, value)
+        _write(self._path, self)
+
+
+def _read(path: Path | None) -> dict[str, Any]:
+    try:
+        # zlib's checksum catches a file that is damaged or still being written.
+        return dict(json.loads(zlib.decompress(path.read_bytes()))) if path else {}
+    except (OSError, zlib.error, ValueError, TypeError):
+        return {}
+
+
+def _write(path: Path | None, content: dict[str, Any]) -> None:
+    if path:
+        with suppress(OSError):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(zlib.compress(json.dumps(content).encode(), 1))
+
+
+def _path(run: Run, subject: object, kind: str) -> Path | None:
+    if isinstance(run.model, UserModel):  # no key can cover all that such code reads
+        return None
+    name = hashlib.sha256(ascii((_environment(), subject)).encode()).hexdigest()
+    return cache_folder() / "traces" / f"{name}.{kind}"
+
+
+@cache
+def _environment() -> str:
+    """The versions of the libraries that are traced, and the code that traces and replays."""
+    package = Path(__file__).parent.parent
+    digest = hashlib.sha256(repr([installed(name) for name in _LIBRARIES]).encode())
+    for source in sorted(path for name in _PACKAGES for path in (package / name).rglob("*.py")):
+        digest.update(source.read_bytes())
+    return digest.hexdigest()

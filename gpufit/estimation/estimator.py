@@ -1,0 +1,108 @@
+"""Estimate runs from as few traces as possible."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache, partial
+
+from gpufit.core.run import Run, UserModel
+from gpufit.estimation.footprint import STAND_IN_MARGIN, TRACED_MARGIN, Figures, Footprint
+from gpufit.estimation.trace import TRACED_MICRO_BATCHES, Kernels, Request, Trace, at_batch
+from gpufit.models.dimensions import sample_values
+
+# Replayed after the two that are traced. docs/estimate.md says what still later steps add.
+FURTHER_STEPS = 2
+# The worker builds a batch in real memory, so one with more than this is derived from smaller ones.
+MOST_TRACED_TOKENS = 2**22
+MOST_TRACED_PIXELS = 2**26
+# This loss takes a few operations for every 128 tokens of the batch.
+MOST_SLICED_TOKENS = 2**17
+
+
+class Estimator:
+    """Remembers the traces of one model's runs, whichever GPU they were first taken for."""
+
+    def __init__(
+        self,
+        take: Callable[[Request], Trace],
+        figures: Callable[[Run, Kernels], Figures] = lambda *_: {},
+    ) -> None:
+        self._take, self._figures = take, figures
+        self._taken: dict[Request, dict[int, Trace]] = defaultdict(dict)
+        self._footprints: dict[tuple[Run, Kernels], Footprint] = {}
+
+    def footprint(self, run: Run, kernels: Kernels, context_bytes: int) -> Footprint:
+        key = (run, kernels)
+        if key not in self._footprints:
+            # A padding mask changes the attention kernel, for better or worse.
+            paddings = [False, True] if run.padded is None else [run.padded]
+            sources: list[Callable[[], Trace]] = [
+                cache(partial(self._whole, replace(run, padded=p), kernels)) for p in paddings
+            ]
+            margin = STAND_IN_MARGIN if run.stand_in else TRACED_MARGIN
+            self._footprints[key] = Footprint(
+                sources, context_bytes, margin, self._figures(run, kernels)
+            )
+        return replace(self._footprints[key], context_bytes=context_bytes)
+
+    def _whole(self, run: Run, kernels: Kernels) -> Trace:
+        """Training and then evaluation, each asked for without the settings that it ignores."""
+        traced = min(run.accumulation, TRACED_MICRO_BATCHES)
+        training = replace(run, accumulation=traced, eval_batch=None)
+        trace = self._stage(Request(training, "train", kernels)).continued(FURTHER_STEPS)
+        if run.loop.prefetches and run.accumulation > traced and trace.input_bytes:
+            waiting = (run.accumulation - traced) * trace.input_bytes
+            trace = Trace([waiting], ["inputs"], [0]).then(trace)
+        if run.eval_batch is None:
+            return trace
+        evaluation = replace(
+            training,
+            micro_batch=run.eval_batch,
+            accumulation=1,
+            checkpointing=False,
+            optimizer="sgd",
+        )
+        whole = trace.then(self._stage(Request(evaluation, "eval", kernels)))
+        return replace(whole, evaluation=len(trace.events))
+
+    def _stage(self, request: Request) -> Trace:
+        batch = request.run.micro_batch
+        taken = self._taken[replace(request, run=replace(request.run, micro_batch=0))]
+        if batch not in taken:
+            if request.run.linear_in_batch and (derived := at_batch(batch, taken)):
+                return derived
+            if batch > _largest_traced(request.run):
+                return self._from_smaller(request)
+            taken[batch] = self._take(request)
+        return taken[batch]
+
+    def _from_smaller(self, request: Request) -> Trace:
+        """Exact where sizes follow the batch in a line. Otherwise all that may grow is scaled."""
+        run, largest = request.run, _largest_traced(request.run)
+
+        def at(batch: int) -> Trace:
+            return self._stage(replace(request, run=replace(run, micro_batch=batch)))
+
+        is_linear = run.linear_in_batch and largest >= 3
+        if is_linear and (derived := at_batch(run.micro_batch, {2: at(2), 3: at(3)})):
+            return derived
+        trace = at(largest)
+        sizes = [
+            size * run.micro_batch // largest
+            if use in ("activations", "logits", "inputs")
+            else size
+            for size, use in zip(trace.sizes, trace.categories, strict=True)
+        ]
+        return replace(
+            trace, sizes=sizes, input_bytes=trace.input_bytes * run.micro_batch // largest
+        )
+
+
+def _largest_traced(run: Run) -> int:
+    if isinstance(run.model, UserModel):  # only its own code knows what a batch is
+        return run.micro_batch
+    tokens = MOST_SLICED_TOKENS if run.head == "sliced-loss" else MOST_TRACED_TOKENS
+    most = MOST_TRACED_PIXELS if run.image_size else tokens // (2 if run.preference else 1)
+    return max(most // sample_values(run), 1)

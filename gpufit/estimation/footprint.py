@@ -1,0 +1,130 @@
+"""What a traced run needs of a GPU."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, TypeVar
+
+from gpufit.core.units import MIB
+from gpufit.estimation.allocator import Peaks, highest_failure, replay, smallest_capacity
+from gpufit.estimation.trace import Trace
+
+Figure = TypeVar("Figure")
+Figures = dict[str, Any]  # what a footprint has worked out
+
+
+@dataclass(frozen=True)
+class Margin:
+    """Room for what a trace cannot see. docs/estimate.md gives the reasons for the sizes."""
+
+    share: float
+    fixed_bytes: int
+
+    def on(self, capacity: int) -> int:
+        return int(capacity * self.share) + self.fixed_bytes
+
+
+TRACED_MARGIN = Margin(0.05, 64 * MIB)
+STAND_IN_MARGIN = Margin(0.15, 64 * MIB)
+
+
+@dataclass
+class Footprint:
+    """The worst of a run's traces. Traces and replays are slow, so each waits until needed."""
+
+    sources: list[Callable[[], Trace]]
+    context_bytes: int
+    margin: Margin
+    figures: Figures
+    _replayed: list[tuple[Trace, Peaks]] = field(default_factory=list)  # copies share it
+
+    def fits(self, budget_bytes: int) -> bool:
+        """Whether `required_bytes` is within the budget, settled by its bounds where possible."""
+        for number, source in enumerate(self.sources):
+            peak = self._figure(f"peak {number}", partial(_peak_bytes, source))
+            if self._with_overheads(peak) > budget_bytes:
+                return False
+        if self._with_overheads(self.reserved_bytes) <= budget_bytes:
+            return True
+        return self.required_bytes <= budget_bytes
+
+    @property
+    def traces(self) -> list[Trace]:
+        return [source() for source in self.sources]
+
+    @property
+    def batch_norm(self) -> bool:
+        return self._figure("batch norm", lambda: self.sources[0]().batch_norm)
+
+    @property
+    def allocated_bytes(self) -> int:
+        return self._figure("allocated", lambda: max(p.allocated for _, p in self._replays))
+
+    @property
+    def reserved_bytes(self) -> int:
+        return self._figure("reserved", lambda: max(p.reserved for _, p in self._replays))
+
+    @property
+    def required_bytes(self) -> int:
+        return self._with_overheads(self._capacity)
+
+    def breakdown(self) -> dict[str, int]:
+        """Bytes by purpose at the allocated peak, then the overheads. They sum to the required."""
+        alive = Counter(self._figure("alive", self._alive_at_peak))
+        return {
+            "weights": alive["weights"],
+            "gradients": alive["gradients"],
+            "optimizer": alive["optimizer"] + self._paged,
+            "activations": alive["activations"] + alive["inputs"],
+            "logits": alive["logits"],
+            "workspace": alive["workspace"],
+            "fragmentation": self._capacity - alive.total(),
+            "context": self.context_bytes,
+            "margin": self.margin.on(self._capacity),
+        }
+
+    @property
+    def _replays(self) -> list[tuple[Trace, Peaks]]:
+        if not self._replayed:
+            self._replayed += [(trace, peaks) for trace in self.traces if (peaks := replay(trace))]
+        return self._replayed
+
+    def _alive_at_peak(self) -> dict[str, int]:
+        trace, peaks = max(self._replays, key=lambda pair: pair[1].allocated)
+        alive: Counter[str] = Counter()
+        for event in trace.events[: peaks.position + 1]:
+            block = event if event >= 0 else ~event
+            alive[trace.categories[block]] += trace.sizes[block] * (1 if event >= 0 else -1)
+        return dict(alive)
+
+    @property
+    def _paged(self) -> int:
+        return self._figure("paged", lambda: self.sources[0]().paged_bytes)
+
+    @property
+    def _capacity(self) -> int:
+        return self._figure("capacity", self._safe_capacity)
+
+    def _safe_capacity(self) -> int:
+        """Every capacity from this one and its margin upwards is enough."""
+        smallest = max(smallest_capacity(trace, peaks) for trace, peaks in self._replays)
+        floor = smallest + self.margin.on(smallest)
+        failures = [highest_failure(trace, peaks, floor) for trace, peaks in self._replays]
+        return max((failure + 1 for failure in failures if failure), default=smallest)
+
+    def _with_overheads(self, capacity: int) -> int:
+        outside = self.context_bytes + self._paged
+        return capacity + self.margin.on(capacity) + outside
+
+    def _figure(self, name: str, work_out: Callable[[], Figure]) -> Figure:
+        if name not in self.figures:
+            self.figures[name] = work_out()
+        figure: Figure = self.figures[name]
+        return figure
+
+
+def _peak_bytes(source: Callable[[], Trace]) -> int:
+    return source().peak_bytes()

@@ -1,0 +1,54 @@
+"""How to search."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from gpufit.config.hints import check_name
+from gpufit.core.errors import GpufitError
+
+LARGEST_BATCH = 1 << 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class SearchOptions:
+    """The options of `gpufit search`, by the same names."""
+
+    run: str | Sequence[str] | None = None
+    mode: Literal["guided", "power", "binsearch"] = "guided"
+    stage: Literal["train", "eval"] = "train"
+    start: int | None = None
+    min: int = 1
+    max: int | None = None
+    dataset_size: int | None = None
+    threshold: float = 0.05
+    max_trials: int = 30
+    steps: int = 2
+    timeout: float = 600
+    ddp: bool = False
+    fastest: bool = False
+
+    def __post_init__(self) -> None:
+        check_name(self.mode, ("guided", "power", "binsearch"), "--mode")
+        check_name(self.stage, ("train", "eval"), "--stage")
+        least = {"start": 1, "min": 1, "max": self.min, "dataset_size": self.min, "max_trials": 1}
+        for name, floor in {**least, "steps": 2}.items():
+            if (value := getattr(self, name)) is not None and value < floor:
+                option = f"--{name.replace('_', '-')}"
+                raise GpufitError(f"{option} is {value}", f"Give {floor} or more.")
+        if not 0 <= self.threshold < 1:
+            raise GpufitError(f"--threshold is {self.threshold}", "Give 0 or more, and under 1.")
+        if not self.timeout > 0:
+            raise GpufitError(f"--timeout is {self.timeout}", "Give a number of seconds above 0.")
+        if self.stage == "eval" and (self.run or self.fastest):
+            raise GpufitError(
+                "--stage eval goes with neither --run nor --fastest",
+                "gpufit cannot make your command evaluate: use the config's model or --workload.",
+            )
+
+    @property
+    def sizes(self) -> range:
+        limits = [limit for limit in (self.max, self.dataset_size, LARGEST_BATCH) if limit]
+        return range(self.min, min(limits) + 1)

@@ -1,0 +1,1 @@
+"""What gpufit writes: copies, their records and backups, diffs and the report."""

@@ -1,0 +1,144 @@
+"""Write the optimized copy, and remember what it was made from."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from types import MappingProxyType
+
+from gpufit.core.errors import GpufitError
+from gpufit.output.storage.atomic import Write, write_all
+from gpufit.output.storage.bounds import trust_link
+from gpufit.output.storage.files import (
+    AccessError,
+    digest,
+    explained,
+    here,
+    locate,
+    mode_of,
+    read,
+    shown,
+)
+from gpufit.output.storage.ledger import open_ledger, telling_news
+from gpufit.output.storage.record import CopyEntry, Record, load
+
+
+def save_copy(
+    original: Path,
+    original_bytes: bytes,
+    output: Path,
+    output_bytes: bytes,
+    *,
+    target: str,
+    group: str | None = None,
+    gpu_kind: str | None = None,
+    needs_mib: int | None = None,
+    force: bool = False,
+    companions: Mapping[Path, bytes] = MappingProxyType({}),
+) -> tuple[str, ...]:
+    """Write `output` and the `companions` that it points at. Returns warnings.
+
+    Among the copies that share a `group`, `apply` picks the one for the local GPU: of its
+    `gpu_kind`, and with `needs_mib` within its free memory.
+    """
+    cwd, original, output = here(), locate(original), locate(output)
+    files = {locate(path): content for path, content in companions.items()}
+    if output in files:
+        raise GpufitError(
+            "the copy and a file that goes with it would have the same name",
+            "Choose another --output.",
+            file=shown(output),
+        )
+    entry = CopyEntry(
+        config=original,
+        config_sha256=digest(original_bytes),
+        copy=output,
+        copy_sha256=digest(output_bytes),
+        target=target,
+        companions={path: digest(content) for path, content in files.items()},
+        group=group,
+        gpu_kind=gpu_kind,
+        needs_mib=needs_mib,
+    )
+    files[output] = output_bytes
+    mode = mode_of(original)
+    for path in files:
+        _protect_original(path, original)
+
+    def protect_foreign() -> None:
+        for path, content in [] if force else files.items():
+            _protect_foreign(path, content, {output.parent, original.parent, cwd})
+
+    protect_foreign()  # so that a refusal makes no folder
+    with telling_news() as news, open_ledger(output.parent, [original.parent, cwd], news) as ledger:
+        protect_foreign()
+        records = [*ledger.others, ledger.main]
+        for record in records:
+            _remember(entry, record, started_here=record.folder == cwd)
+            trust_link(record, original)
+        # Records first: they keep the earlier hashes, so a kill leaves no file unaccounted for.
+        copies = [Write(path, content, mode) for path, content in files.items()]
+        write_all([*ledger.writes(*records), *copies])
+    return tuple(news.warnings)
+
+
+def was_optimized(path: Path, content: bytes, target: str) -> bool:
+    """Whether the record beside `path` knows `content` as gpufit's output for `target`."""
+    sha256, entries = digest(content), _copies_in(locate(path).parent)
+    return any(entry.copy_sha256 == sha256 and entry.target == target for entry in entries)
+
+
+def changed_for(path: Path, content: bytes) -> str | None:
+    """The target for which gpufit changed another config into `content`, by the same record."""
+    sha256, entries = digest(content), _copies_in(locate(path).parent)
+    return next((e.target for e in entries if e.copy_sha256 == sha256 != e.config_sha256), None)
+
+
+def _copies_in(folder: Path) -> list[CopyEntry]:
+    try:
+        return load(folder).copies
+    except AccessError:
+        return []
+
+
+def _protect_original(path: Path, original: Path) -> None:
+    with explained("write", path):
+        if read(path) is not None and path.samefile(original):
+            raise GpufitError(
+                "this is the original config, which optimize never overwrites",
+                "Choose another --output; `gpufit apply` then replaces the original.",
+                file=shown(path),
+            )
+
+
+def _protect_foreign(path: Path, content: bytes, folders: set[Path]) -> None:
+    existing = read(path)
+    if existing is None or existing == content:
+        return
+    written = {
+        sha256
+        for folder in folders
+        for entry in _copies_in(folder)
+        for name, sha256 in [(entry.copy, entry.copy_sha256), *entry.companions.items()]
+        if name == path
+    }
+    if digest(existing) not in written:
+        raise GpufitError(
+            "this file was edited since gpufit wrote it"
+            if written
+            else "this file exists, and gpufit has no record of writing it",
+            "Move it away, or overwrite it with --force.",
+            file=shown(path),
+        )
+
+
+def _remember(entry: CopyEntry, record: Record, *, started_here: bool) -> None:
+    def is_needed(old: CopyEntry) -> bool:
+        # Of the copies that lie wholly in other folders, only the last command's are looked up.
+        same_command = entry.group is not None and old.group == entry.group
+        nearby = record.folder in (old.config.parent, old.copy.parent)
+        return nearby or same_command or not started_here
+
+    kept = [old for old in record.copies if old != entry and is_needed(old)]
+    record.copies = [*kept, replace(entry, started_here=started_here)]
