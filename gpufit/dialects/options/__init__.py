@@ -1,0 +1,1 @@
+"""For each framework, every option that it takes, classed by what it does to memory."""

@@ -1,0 +1,46 @@
+"""The three classes of a framework's options: modelled, irrelevant to memory, or a doubt."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from gpufit.core.doubts import EVERYTHING, Direction, Parts
+
+
+@dataclass(frozen=True)
+class Unmodelled:
+    """An option that changes memory in a way that no trace follows. It is a doubt while on."""
+
+    feature: str  # the subject of "... is not modelled"
+    direction: Direction
+    parts: Parts = EVERYTHING  # what it could shrink
+    unless: tuple[object, ...] = ()  # values, besides off and nothing, at which it does nothing
+
+
+@dataclass(frozen=True)
+class Options:
+    """Names are dotted paths, separated by spaces. A block's name stands for all that is in it,
+    except for those of its keys that are classed themselves."""
+
+    modelled: str = ""
+    irrelevant: str = ""
+    unmodelled: Mapping[str, Unmodelled] = field(default_factory=dict)
+
+    @property
+    def names(self) -> set[str]:
+        return {*self.modelled.split(), *self.irrelevant.split(), *self.unmodelled}
+
+    def extended(self, own: Options) -> Options:
+        """Returns the options of a framework that builds on this one. Its own classes win."""
+        taken = own.names
+
+        def joined(inherited: str, added: str) -> str:
+            return " ".join([*(name for name in inherited.split() if name not in taken), added])
+
+        inherited = {name: doubt for name, doubt in self.unmodelled.items() if name not in taken}
+        return Options(
+            joined(self.modelled, own.modelled),
+            joined(self.irrelevant, own.irrelevant),
+            {**inherited, **own.unmodelled},
+        )
