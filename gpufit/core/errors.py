@@ -42,3 +42,7 @@ class TrialError(EstimateError):
     """A trial crashed or hung, which says nothing about memory."""
 
     trials: Sequence[object] = ()  # those that ran, this one last
+
+
+class WorkerError(EstimateError):
+    """The tracing process was killed or hung, which says nothing about the config."""
