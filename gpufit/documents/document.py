@@ -16,7 +16,7 @@ from gpufit.documents.encoding import Encoding, decode
 from gpufit.documents.merging import merged
 from gpufit.documents.reading import read_limited, within_limit
 from gpufit.documents.spelling import QUOTES, like_quoted
-from gpufit.documents.text import line_number
+from gpufit.documents.text import line_end, line_number, line_start
 from gpufit.documents.values import KeyPath, differences, dotted, with_changes
 
 # Beyond one splice a change: those that keep the old value at each alias of a changed anchor.
@@ -46,6 +46,13 @@ class Document:
         """The line, from 1, on which the key is written."""
         entry = self._editor.root.find(key)
         return line_number(self.text, entry.start) if entry else None
+
+    def line_text(self, key: KeyPath) -> str:
+        """The text of the line on which the key is written, or "" if it is not written."""
+        entry = self._editor.root.find(key)
+        if entry is None:
+            return ""
+        return self.text[line_start(self.text, entry.start) : line_end(self.text, entry.start)]
 
     def overridden_line(self, key: KeyPath) -> int | None:
         """The line on which the key is also written, to no effect since a later one wins."""

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from gpufit.core.errors import GpufitError
-from gpufit.documents import read_document
+from gpufit.documents import parse_document, read_document
 
 
 @pytest.mark.parametrize(
@@ -134,3 +134,13 @@ def test_importing_loads_no_yaml_or_toml_library():
     code = "import sys, gpufit.documents; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"ruamel.yaml", "tomllib", "tomli"} & set(modules)
+
+
+@pytest.mark.parametrize("separator", ["\u2028", "\u2029", "\x85"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_line_text_is_not_shifted_by_unicode_line_separators(separator, newline):
+    text = f'note: "a{separator}b"{newline}batch: &size 8  # mine{newline}lr: 1{newline}'
+    document = parse_document(text.encode(), Path("train.yaml"))
+    assert document.line(("batch",)) == 2
+    assert document.line_text(("batch",)) == "batch: &size 8  # mine"
+    assert document.line_text(("absent",)) == ""
