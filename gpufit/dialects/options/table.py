@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from gpufit.core.doubts import EVERYTHING, Direction, Parts
 
@@ -27,9 +28,15 @@ class Options:
     irrelevant: str = ""
     unmodelled: Mapping[str, Unmodelled] = field(default_factory=dict)
 
-    @property
+    @cached_property
     def names(self) -> set[str]:
         return {*self.modelled.split(), *self.irrelevant.split(), *self.unmodelled}
+
+    def entry(self, option: str) -> str | None:
+        """Returns the name that classes an option: its own, or that of its nearest block."""
+        while option and option not in self.names:
+            option = option.rpartition(".")[0]
+        return option or None
 
     def extended(self, own: Options) -> Options:
         """Returns the options of a framework that builds on this one. Its own classes win."""
