@@ -31,7 +31,8 @@ from gpufit.core.units import MIB
 from gpufit.devices import Target, resolve_target
 from gpufit.estimation.estimator import Estimator
 from gpufit.estimation.trace import Kernels
-from gpufit.worker.loop import Observer, Training
+from gpufit.virtual_cuda.observer import Observer
+from gpufit.worker.loop import Training
 from gpufit.worker.tracing import build_workload
 
 TRANSLATOR = f"{Path(__file__).parent.parent / 'sample_configs' / 'workloads.py'}:translator"

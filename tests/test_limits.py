@@ -177,7 +177,7 @@ def test_a_derived_batch_needs_no_less_than_a_traced_one(tracer, monkeypatch, he
 
 def test_a_model_with_no_end_of_modules_is_stopped(cli, write):
     code = (
-        "import torch\nfrom gpufit.worker import bounds\nbounds.MOST_MODULES = 99\n"
+        "import torch\nfrom gpufit.virtual_cuda import limits\nlimits.MOST_MODULES = 99\n"
         "def make(config):\n    model = torch.nn.ModuleList()\n"
         "    while True:\n        model.append(torch.nn.ReLU())\n"
     )

@@ -22,7 +22,15 @@ from gpufit.estimation.trace import Kernels, Request, Trace
 MOST_FILES = 4000
 
 _LIBRARIES = ("torch", "transformers", "peft")
-_PACKAGES = ("worker", "estimation")
+# The code that shapes a trace or its replay, as patterns under the package's folder.
+_SOURCES = (
+    "core/run.py",
+    "core/units.py",
+    "estimation/**/*.py",
+    "models/dimensions.py",
+    "virtual_cuda/**/*.py",
+    "worker/**/*.py",
+)
 
 
 def load(request: Request) -> Trace | None:
@@ -80,6 +88,6 @@ def _environment() -> str:
     """The versions of the libraries that are traced, and the code that traces and replays."""
     package = Path(__file__).parent.parent
     digest = hashlib.sha256(repr([installed(name) for name in _LIBRARIES]).encode())
-    for source in sorted(path for name in _PACKAGES for path in (package / name).rglob("*.py")):
+    for source in sorted(path for pattern in _SOURCES for path in package.glob(pattern)):
         digest.update(source.read_bytes())
     return digest.hexdigest()

@@ -1,1 +1,1 @@
-"""The only code that imports torch. It runs in a child process, because it patches torch."""
+"""Build the model of a run and train it, in a child process: for a trace or a real trial."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -11,20 +10,9 @@ import torch
 
 from gpufit.core.run import Run
 from gpufit.core.workload import Workload
-from gpufit.estimation.trace import Category
+from gpufit.virtual_cuda.observer import Observer
+from gpufit.virtual_cuda.tensors import DTYPES, map_tensors, tensors_in
 from gpufit.worker.optimizers import make_optimizer
-from gpufit.worker.tensors import DTYPES, map_tensors, tensors_in
-
-
-class Observer:
-    """Is told what tensors are for. This one does not care."""
-
-    def label(self, tensors: Iterable[torch.Tensor], category: Category) -> None:
-        """These tensors exist already."""
-
-    def labelling(self, category: Category) -> AbstractContextManager[None]:
-        """These are about to be made."""
-        return nullcontext()
 
 
 class Training:

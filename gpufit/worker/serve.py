@@ -12,7 +12,7 @@ from functools import cache
 from gpufit.core.errors import EstimateError, GpufitError
 from gpufit.estimation.trace import Request, Trace
 from gpufit.estimation.tracer import UntraceableError
-from gpufit.worker.support import prepare_tracing, summary
+from gpufit.virtual_cuda.support import prepare_tracing, summary
 
 
 def serve() -> None:

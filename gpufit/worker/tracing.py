@@ -9,11 +9,11 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from gpufit.core.run import Run, TransformersModel
 from gpufit.estimation.trace import Request, Trace
-from gpufit.worker import bounds, cuda
-from gpufit.worker.building import build_workload
+from gpufit.virtual_cuda import device, limits
+from gpufit.virtual_cuda.recorder import Recorder
+from gpufit.virtual_cuda.tensors import size_bytes, tensors_in
+from gpufit.worker.families import build_workload
 from gpufit.worker.loop import Training
-from gpufit.worker.recorder import Recorder
-from gpufit.worker.tensors import size_bytes, tensors_in
 
 # The first step creates the optimizer's state, so the second is the first typical one.
 STEPS = 2
@@ -21,9 +21,9 @@ STEPS = 2
 
 def trace(request: Request) -> Trace:
     run = request.run
-    cuda.imitate(request.kernels)
+    device.imitate(request.kernels)
     torch.manual_seed(0)  # layer drop draws real numbers
-    with torch.device("meta"), bounds.counting_modules():
+    with torch.device("meta"), limits.counting_modules():
         workload = build_workload(run)
     recorder = Recorder(request.kernels, workload.model)
     with recorder:

@@ -12,7 +12,7 @@ from typing import Any
 
 from gpufit.core.errors import GpufitError
 from gpufit.core.run import Optimizer, Run
-from gpufit.worker.support import import_torch
+from gpufit.virtual_cuda.support import import_torch
 
 # Paged state would be in memory that the cap does not count.
 _UNPAGED: dict[Optimizer, Optimizer] = {
@@ -34,8 +34,9 @@ def main() -> None:
 def _train(run: Run, device: str, steps: int, stage: str) -> None:
     import torch
 
-    from gpufit.worker.building import build_workload
-    from gpufit.worker.loop import Observer, Training
+    from gpufit.virtual_cuda.observer import Observer
+    from gpufit.worker.families import build_workload
+    from gpufit.worker.loop import Training
 
     watcher: Any = sys.modules["gpufit_hook"].watcher
     if device == "cuda" and not torch.cuda.is_available():

@@ -5,8 +5,9 @@ import torch
 
 from gpufit.core.run import Loop, Lora, Run
 from gpufit.estimation.trace import Kernels, Request
-from gpufit.worker.building import build_workload
-from gpufit.worker.loop import Observer, Training
+from gpufit.virtual_cuda.observer import Observer
+from gpufit.worker.families import build_workload
+from gpufit.worker.loop import Training
 from gpufit.worker.tracing import STEPS
 from tests.model_configs import model
 

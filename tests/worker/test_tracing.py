@@ -113,7 +113,7 @@ TRAINER_RUNS = [
 
 
 def as_workload(number):
-    from gpufit.worker.building import build_workload
+    from gpufit.worker.families import build_workload
 
     return build_workload(TRAINER_RUNS[number])
 

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import torch
 from torch.nn.functional import cross_entropy
 
-from gpufit.core.run import Head
+from gpufit.core.run import Head, Run
+from gpufit.core.workload import Workload
 
 CHUNKS = 8  # torchtune's and axolotl's default
 SLICE = 128  # LitGPT's chunk size
@@ -18,6 +20,12 @@ TILE_TOKENS = 4096
 TILE_CLASSES = 32768
 
 Project = Callable[[torch.Tensor], torch.Tensor]
+
+
+def replace_loss(workload: Workload, run: Run) -> Workload:
+    if run.head == "model" or run.task == "feature-extraction":
+        return workload
+    return replace(workload, loss=partial(head_loss, run.head))
 
 
 def head_loss(head: Head, model: Any, batch: dict[str, torch.Tensor]) -> Any:

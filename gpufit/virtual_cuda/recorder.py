@@ -13,10 +13,10 @@ from torch.nn import Parameter
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from gpufit.estimation.trace import Category, Kernels, Trace
-from gpufit.worker import bounds, scratch
-from gpufit.worker.loop import Observer
-from gpufit.worker.tensors import storage_id, tensors_in
-from gpufit.worker.values import Values
+from gpufit.virtual_cuda import limits, scratch
+from gpufit.virtual_cuda.observer import Observer
+from gpufit.virtual_cuda.tensors import storage_id, tensors_in
+from gpufit.virtual_cuda.values import Values
 
 
 class Recorder(TorchDispatchMode, Observer):
@@ -98,7 +98,7 @@ class Recorder(TorchDispatchMode, Observer):
             self._alive[key] = block, weakref.ref(storage, partial(self._free, key))
 
     def _allocate(self, size: int, category: Category) -> int:
-        bounds.check(len(self._sizes), bounds.MOST_TENSORS, "tensors")
+        limits.check(len(self._sizes), limits.MOST_TENSORS, "tensors")
         self._events.append(len(self._sizes))
         self._sizes.append(size)
         self._categories.append(category)

@@ -7,8 +7,11 @@ from typing import Any
 import torch
 from torch.nn.functional import scaled_dot_product_attention
 
+from gpufit.core.run import Run
+from gpufit.core.workload import Workload
 
-def adapt(config: Any) -> None:
+
+def adapt_config(config: Any) -> None:
     """Its GELU is one kernel, and it has no dropout."""
     for key, value in list(vars(config).items()):
         if value in ("gelu_new", "gelu_fast"):
@@ -39,14 +42,22 @@ def attend(
     return scaled_dot_product_attention(query, key, value, is_causal=True).transpose(1, 2), None
 
 
-def copy_embedding(model: Any) -> None:
+def adapt_finetuning(workload: Workload, run: Run) -> Workload:
+    if run.lora and run.litgpt:
+        _share_dropout(workload.model)
+    if run.lora and run.quantization and run.quantization.copies_embedding:
+        _copy_embedding(workload.model)
+    return workload
+
+
+def _copy_embedding(model: Any) -> None:
     """finetune/lora.py keeps the old table, and the new one gets a gradient that nothing clears."""
     embedding = model.get_input_embeddings()
     for name in ("replaced", "gradient"):
         embedding.register_buffer(name, torch.empty_like(embedding.weight))
 
 
-def share_dropout(model: torch.nn.Module) -> None:
+def _share_dropout(model: torch.nn.Module) -> None:
     """One adapter serves the query, key and value, so their input is dropped out once."""
     for module in model.modules():
         layers = [getattr(module, name, None) for name in ("q_proj", "k_proj", "v_proj")]

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from gpufit.worker.tensors import map_tensors, tensors_in
+from gpufit.virtual_cuda.tensors import map_tensors, tensors_in
 
 KEY = torch._C.DispatchKey.AutocastCPU
 

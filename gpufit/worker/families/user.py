@@ -20,11 +20,11 @@ import torch
 from gpufit.core.errors import EstimateError, GpufitError
 from gpufit.core.run import Run, UserModel
 from gpufit.core.workload import Workload
-from gpufit.worker.tensors import DTYPES, map_tensors
+from gpufit.virtual_cuda.tensors import DTYPES, map_tensors
 
 
-def user_workload(source: UserModel, run: Run) -> Workload:
-    """Built on the default device, or by way of the CPU where the code needs real values."""
+def build(source: UserModel, run: Run) -> Workload:
+    """Return the user's workload. It is built on the CPU first if its code needs real values."""
     device = torch.empty(0).device  # an older get_default_device() misses `with torch.device`
     with torch.device("cpu"):  # a module may compute as it is imported
         function = _load(source.function)

@@ -9,7 +9,7 @@ from torch.utils.checkpoint import checkpoint
 
 from gpufit.core.run import GenericTransformer, Run
 from gpufit.core.workload import Workload
-from gpufit.worker.tensors import DTYPES
+from gpufit.virtual_cuda.tensors import DTYPES
 
 DROPOUT = 0.1
 
@@ -70,7 +70,7 @@ class LanguageModel(nn.Module):
         return functional.cross_entropy(logits.flatten(0, 1), ids.flatten()), logits
 
 
-def generic_workload(size: GenericTransformer, run: Run) -> Workload:
+def build(size: GenericTransformer, run: Run) -> Workload:
     model = LanguageModel(size, run).to(DTYPES[run.weights])
     return Workload(
         model,

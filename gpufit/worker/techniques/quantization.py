@@ -8,30 +8,44 @@ from typing import Any
 import torch
 from torch import nn
 
-from gpufit.core.run import Quantization
-from gpufit.worker.tensors import DTYPES
+from gpufit.core.run import Quantization, Run
+from gpufit.core.workload import Workload
+from gpufit.virtual_cuda.tensors import DTYPES
 
 # bitsandbytes keeps one fp32 scale for 64 weights; quantized again, one more for 256 scales.
 WEIGHT_BLOCK = 64
 SCALE_BLOCK = 256
 
 
-def quantizable(model: Any, every_linear: bool) -> list[nn.Module]:
-    """Lightning takes every linear layer. Transformers spares the head, subclasses, and those
-    that the model keeps in fp32."""
+def quantize_frozen_layers(workload: Workload, run: Run) -> Workload:
+    if run.lora and run.quantization:
+        for layer in _quantizable(workload.model, every_linear=run.litgpt):
+            if not layer.weight.requires_grad:
+                _quantize(layer, run.quantization)
+    return workload
+
+
+def _quantizable(model: Any, every_linear: bool) -> list[Any]:
+    """Return the layers that the framework quantizes.
+
+    Lightning takes every linear layer. Transformers leaves out the head, subclasses, and the
+    layers that the model keeps in fp32.
+    """
     if every_linear:
         return [module for module in model.modules() if isinstance(module, nn.Linear)]
-    spared = set(getattr(model, "_keep_in_fp32_modules", None) or ())
+    kept_in_fp32 = set(getattr(model, "_keep_in_fp32_modules", None) or ())
+    head = model.get_output_embeddings()
+    in_head = set() if head is None else set(head.modules())
     return [
         module
         for name, module in model.base_model.named_modules()
         if (type(module) is nn.Linear or type(module).__name__ == "Conv1D")
-        and module is not model.get_output_embeddings()
-        and not spared.intersection(name.split("."))
+        and module not in in_head
+        and not kept_in_fp32.intersection(name.split("."))
     ]
 
 
-def quantize(layer: Any, quantization: Quantization) -> None:
+def _quantize(layer: Any, quantization: Quantization) -> None:
     shape = layer.weight.shape if isinstance(layer, nn.Linear) else layer.weight.shape[::-1]
     count, new = layer.weight.numel(), partial(layer.weight.new_empty, dtype=torch.uint8)
     blocks = -(-count // WEIGHT_BLOCK)

@@ -9,13 +9,15 @@ from typing import Any
 
 import torch
 
-from gpufit.core.run import Preference, Run
+from gpufit.core.run import Run
 from gpufit.core.workload import Workload
-from gpufit.worker.heads import head_loss
+from gpufit.worker.techniques.losses import head_loss
 
 
-def with_preference(workload: Workload, preference: Preference, run: Run) -> Workload:
-    policy = workload.model
+def add_reference(workload: Workload, run: Run) -> Workload:
+    if run.preference is None:
+        return workload
+    policy, preference = workload.model, run.preference
     models = torch.nn.ModuleList([policy])
     if preference.reference == "copy":
         models.append(deepcopy(policy).requires_grad_(False))

@@ -13,7 +13,7 @@ import torch
 from torch.utils import _foreach_utils
 
 from gpufit.estimation.trace import Kernels
-from gpufit.worker import attention, autocast, backports, recurrent, values
+from gpufit.virtual_cuda import attention, autocast, backports, recurrent, values
 
 aten = torch.ops.aten
 

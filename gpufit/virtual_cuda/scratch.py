@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from gpufit.core.units import round_up
-from gpufit.worker.tensors import size_bytes
+from gpufit.virtual_cuda.tensors import size_bytes
 
 aten = torch.ops.aten
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -15,11 +14,8 @@ from gpufit.core.errors import EstimateError
 from gpufit.core.run import Run, Task, TransformersModel
 from gpufit.core.versions import older_than
 from gpufit.core.workload import Workload
-from gpufit.worker import attention, litgpt
-from gpufit.worker.adapters import add_adapters
-from gpufit.worker.heads import head_loss
-from gpufit.worker.preference import with_preference
-from gpufit.worker.tensors import DTYPES
+from gpufit.virtual_cuda.tensors import DTYPES
+from gpufit.worker.techniques import apply_techniques, flash_attention, litgpt
 
 # Some architectures would fetch kernels from the hub and run them.
 os.environ.update(HF_HUB_OFFLINE="1", USE_HUB_KERNELS="0")
@@ -43,7 +39,7 @@ _AUTO_CLASSES: dict[Task, str] = {
 _NOT_DATA = ("auto_map", "custom_pipelines", "quantization_config")
 
 
-def transformers_workload(source: TransformersModel, run: Run) -> Workload:
+def build(source: TransformersModel, run: Run) -> Workload:
     config = _config(source, run)
     auto_class = getattr(transformers, _AUTO_CLASSES[run.task])
     if type(config) not in auto_class._model_mapping:
@@ -58,25 +54,8 @@ def transformers_workload(source: TransformersModel, run: Run) -> Workload:
         attn_implementation=_attention(auto_class._model_mapping[type(config)], config, run),
         **{dtype_key: DTYPES[run.weights]},
     )
-    if run.fp32_embeddings:
-        norms = [module for name, module in model.named_modules() if "norm" in name]
-        for module in filter(
-            None, [model.get_input_embeddings(), model.get_output_embeddings(), *norms]
-        ):
-            module.float()
-    if run.checkpointing:
-        if not model.supports_gradient_checkpointing:
-            raise EstimateError(f"{type(model).__name__} does not support checkpointing")
-        renamed = getattr(model, "activation_checkpointing_enable", None)
-        (renamed or model.gradient_checkpointing_enable)({"use_reentrant": False})
-    if run.lora:
-        add_adapters(model, run.lora, run)
-    workload = Workload(model, partial(_batch, config, run))
-    if run.preference:
-        return with_preference(workload, run.preference, run)
-    if run.task == "feature-extraction":
-        return replace(workload, loss=_feature_loss)
-    return workload if run.head == "model" else replace(workload, loss=partial(head_loss, run.head))
+    loss = _feature_loss if run.task == "feature-extraction" else None
+    return apply_techniques(Workload(model, partial(_batch, config, run), loss), run)
 
 
 def _config(source: TransformersModel, run: Run) -> Any:
@@ -93,7 +72,7 @@ def _config(source: TransformersModel, run: Run) -> Any:
     config = transformers.CONFIG_MAPPING[kind].from_dict(values)
     text = config.get_text_config()
     if run.litgpt:
-        litgpt.adapt(config)
+        litgpt.adapt_config(config)
     text.use_cache = config.use_cache = run.loop.use_cache
     if run.task == "sequence-classification" and getattr(text, "pad_token_id", None) is None:
         text.pad_token_id = 0  # a decoder finds its last token by it
@@ -126,7 +105,7 @@ def _attention(model_class: Any, config: Any, run: Run) -> str | None:
     if run.litgpt:
         return _registered("gpufit_expanded", litgpt.attend)
     if run.attention == "flash" and model_class._supports_flash_attn:
-        return _registered("gpufit_varlen", _flash_attention)
+        return _registered("gpufit_varlen", flash_attention.attend)
     return None
 
 
@@ -136,23 +115,6 @@ def _registered(name: str, attend: Callable[..., Any]) -> str:
     transformers.AttentionInterface.register(name, attend)
     masks.register(name, masks()["flash_attention_2"])
     return name
-
-
-def _flash_attention(
-    module: torch.nn.Module,
-    query: torch.Tensor,
-    key: torch.Tensor,
-    value: torch.Tensor,
-    attention_mask: torch.Tensor | None,
-    dropout: float = 0.0,
-    **_: Any,
-) -> tuple[torch.Tensor, None]:
-    """What FlashAttention 2 allocates, without its package. Padding costs copies in and out."""
-    inputs = [t.bfloat16() if t.dtype == torch.float32 else t for t in (query, key, value)]
-    if attention_mask is not None:
-        inputs = [tensor.clone() for tensor in inputs]
-    output = attention.flash(inputs[0], inputs[1], inputs[2], dropout, causal=False).transpose(1, 2)
-    return output if attention_mask is None else output.clone(), None
 
 
 def _batch(config: Any, run: Run, rows: int) -> dict[str, torch.Tensor]:

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from gpufit.worker import autocast
+from gpufit.virtual_cuda import autocast
 
 
 def listed_in_torch(macro):

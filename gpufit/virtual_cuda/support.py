@@ -54,10 +54,10 @@ def prepare_tracing() -> None:
     if missing := [name.replace(":", ".") for name in PRIVATE_NAMES if not _exists(name)]:
         raise EstimateError(f"torch {version} lacks {', '.join(missing)}", hint)
     try:
-        importlib.import_module("gpufit.worker.tracing")  # its modules look up operations
-        from gpufit.worker import cuda
+        importlib.import_module("gpufit.virtual_cuda.recorder")  # its modules look up operations
+        from gpufit.virtual_cuda import device
 
-        cuda.install()
+        device.install()
     except Exception as error:
         raise EstimateError(f"torch {version} cannot trace ({summary(error)})", hint) from None
 

@@ -11,8 +11,8 @@ from typing import Any
 
 import torch
 
-from gpufit.worker.experts import grouped_product
-from gpufit.worker.tensors import storage_id, tensors_in
+from gpufit.virtual_cuda.experts import grouped_product
+from gpufit.virtual_cuda.tensors import storage_id, tensors_in
 
 # Rebuilds a call's result from its positional arguments.
 Recipe = Callable[[tuple[Any, ...]], Any]

@@ -13,9 +13,9 @@ from typing import Any
 import torch
 
 from gpufit.core.errors import EstimateError
-from gpufit.worker.experts import crowded_routing
-from gpufit.worker.shapes import run_on_meta
-from gpufit.worker.tensors import map_tensors, storage_id, tensors_in
+from gpufit.virtual_cuda.experts import crowded_routing
+from gpufit.virtual_cuda.shapes import run_on_meta
+from gpufit.virtual_cuda.tensors import map_tensors, storage_id, tensors_in
 
 aten = torch.ops.aten
 

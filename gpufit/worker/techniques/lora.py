@@ -1,18 +1,19 @@
-"""LoRA through peft, over a base that may be stored as bitsandbytes would store it."""
+"""LoRA adapters, added by peft."""
 
 from __future__ import annotations
 
 from typing import Any
 
 from gpufit.core.errors import EstimateError
-from gpufit.core.run import Lora, Run
-from gpufit.worker import litgpt
-from gpufit.worker.quantized import quantizable, quantize
-from gpufit.worker.tensors import DTYPES
+from gpufit.core.run import Run
+from gpufit.core.workload import Workload
+from gpufit.virtual_cuda.tensors import DTYPES
 
 
-def add_adapters(model: Any, lora: Lora, run: Run) -> None:
-    """In place. Only the adapters, and the modules trained beside them, stay trainable."""
+def add_adapters(workload: Workload, run: Run) -> Workload:
+    """Return the workload with only its adapters, and the modules beside them, trainable."""
+    if run.lora is None:
+        return workload
     try:
         import peft
     except ModuleNotFoundError:
@@ -20,9 +21,8 @@ def add_adapters(model: Any, lora: Lora, run: Run) -> None:
             "tracing LoRA needs peft", "Install it with: pip install peft"
         ) from None
 
-    if run.quantization and run.quantization.upcasts:
-        model.float()
-    bases = quantizable(model, every_linear=run.litgpt)
+    model: Any = workload.model
+    lora = run.lora
     config = peft.LoraConfig(
         r=lora.rank,
         target_modules=list(lora.targets) if isinstance(lora.targets, tuple) else lora.targets,
@@ -36,10 +36,4 @@ def add_adapters(model: Any, lora: Lora, run: Run) -> None:
             module.to(DTYPES[lora.dtype])
         if run.quantization and run.autocast and hasattr(module, "lora_A"):
             module.cast_input_dtype_enabled = False  # as in peft's layers for bitsandbytes
-    if run.litgpt:
-        litgpt.share_dropout(model)
-    if run.quantization:
-        for layer in bases:
-            quantize(layer, run.quantization)
-        if run.quantization.copies_embedding:
-            litgpt.copy_embedding(model)
+    return workload

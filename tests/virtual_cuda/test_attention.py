@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from gpufit.estimation.trace import Kernels
-from gpufit.worker.attention import choose_backend
+from gpufit.virtual_cuda.attention import choose_backend
 
 
 def backend(capability, dtype, *, width=64, kv_heads=8, masked=False, flash=True):

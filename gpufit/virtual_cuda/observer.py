@@ -1,0 +1,21 @@
+"""How a training loop says what its tensors are for."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
+
+import torch
+
+from gpufit.estimation.trace import Category
+
+
+class Observer:
+    """Ignores what it is told, as a real run needs. The recorder overrides both methods."""
+
+    def label(self, tensors: Iterable[torch.Tensor], category: Category) -> None:
+        """Give a category to tensors that exist already."""
+
+    def labelling(self, category: Category) -> AbstractContextManager[None]:
+        """Return a context that gives a category to the tensors that are made in it."""
+        return nullcontext()

@@ -1,0 +1,38 @@
+"""Training techniques for a Transformers model.
+
+Each is a function of a workload and its run. It returns the workload with the technique applied,
+or as it was if the run does not use the technique. It may change the model in place.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from gpufit.core.run import Run
+from gpufit.core.workload import Workload
+from gpufit.worker.techniques import (
+    checkpointing,
+    litgpt,
+    lora,
+    losses,
+    precision,
+    preference,
+    quantization,
+)
+
+# In the order in which they are applied.
+TECHNIQUES: tuple[Callable[[Workload, Run], Workload], ...] = (
+    precision.upcast_weights,
+    checkpointing.enable,
+    lora.add_adapters,
+    quantization.quantize_frozen_layers,
+    litgpt.adapt_finetuning,
+    losses.replace_loss,
+    preference.add_reference,
+)
+
+
+def apply_techniques(workload: Workload, run: Run) -> Workload:
+    for technique in TECHNIQUES:
+        workload = technique(workload, run)
+    return workload
