@@ -1,0 +1,8 @@
+# Written for a large card.
+model_name_or_path: lab/model
+per_device_train_batch_size: 16  # tuned
+gradient_accumulation_steps: 2
+max_seq_length: 1024
+deepspeed: ds_6500mb_optimized.json
+gradient_checkpointing: true
+bf16: true

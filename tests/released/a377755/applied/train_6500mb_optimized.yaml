@@ -1,0 +1,7 @@
+# Written for a large card.
+model_name_or_path: lab/model
+per_device_train_batch_size: 16  # tuned
+gradient_accumulation_steps: 2
+max_seq_length: 1024
+gradient_checkpointing: true
+bf16: true
