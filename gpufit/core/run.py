@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 Dtype = Literal["fp32", "bf16", "fp16"]
@@ -30,7 +30,8 @@ Optimizer = Literal[
 # How a causal model gets from its last hidden states to its loss.
 Head = Literal[
     "model",  # by its own code, with all logits copied to fp32
-    "chunked",  # in eight chunks, each copied to fp32 (torchtune, axolotl)
+    "chunked",  # logits and loss in eight chunks, each copied to fp32 (torchtune)
+    "chunked-loss",  # the same loss, from whole logits that the model also returns (axolotl)
     "sliced",  # logits and loss 128 positions at a time, in fp32 (LitGPT's LoRA)
     "sliced-loss",  # the same loss, from whole logits (LitGPT otherwise)
     "fused",  # tile by tile, keeping no logits (TRL, Liger, Cut Cross-Entropy)
@@ -90,6 +91,7 @@ class Quantization:
     upcasts: bool = False  # the other weights go to fp32, as peft's k-bit preparation has it
     holds_inputs: bool = False  # as 4-bit layers do before bitsandbytes 0.43.2
     copies_embedding: bool = False  # as LitGPT does, to make it a StableEmbedding
+    only_adapted: bool = False  # a layer without an adapter is not quantized
 
 
 @dataclass(frozen=True)
@@ -152,6 +154,22 @@ class Run:
     loop: Loop = Loop()
     stand_in: bool = False  # the real run uses other code for the same model
     litgpt: bool = False  # and that code is LitGPT's, whose ways the stand-in then takes on
+    checkpoint_every: int = 1  # with checkpointing, only layers 0, n, 2n... are checkpointed
+    eval_seq_len: int | None = None  # None: as in training
+    eval_head: Head | None = None  # None: as in training
+
+    def in_training(self) -> Run:
+        """Return the run without its evaluation."""
+        return replace(self, eval_batch=None, eval_seq_len=None, eval_head=None)
+
+    def in_evaluation(self) -> Run:
+        """Return a run whose batch size, length and head are those of this one's evaluation."""
+        return replace(
+            self.in_training(),
+            micro_batch=self.eval_batch or self.micro_batch,
+            seq_len=self.eval_seq_len or self.seq_len,
+            head=self.eval_head or self.head,
+        )
 
     @property
     def linear_in_batch(self) -> bool:

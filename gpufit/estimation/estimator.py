@@ -50,7 +50,7 @@ class Estimator:
     def _whole(self, run: Run, kernels: Kernels) -> Trace:
         """Training and then evaluation, each asked for without the settings that it ignores."""
         traced = min(run.accumulation, TRACED_MICRO_BATCHES)
-        training = replace(run, accumulation=traced, eval_batch=None)
+        training = replace(run.in_training(), accumulation=traced)
         trace = self._stage(Request(training, "train", kernels)).continued(FURTHER_STEPS)
         if run.loop.prefetches and run.accumulation > traced and trace.input_bytes:
             waiting = (run.accumulation - traced) * trace.input_bytes
@@ -58,10 +58,10 @@ class Estimator:
         if run.eval_batch is None:
             return trace
         evaluation = replace(
-            training,
-            micro_batch=run.eval_batch,
+            run.in_evaluation(),
             accumulation=1,
             checkpointing=False,
+            checkpoint_every=1,
             optimizer="sgd",
         )
         whole = trace.then(self._stage(Request(evaluation, "eval", kernels)))

@@ -21,7 +21,7 @@ _LIMITS = {
     r"(.*_)?vocab_size": 2**26,
     r"num_labels": 2**20,
     r"max_position_embeddings|n_positions|n_ctx": 2**30,
-    r"seq_len|target_len": 2**22,
+    r"(eval_)?seq_len|target_len": 2**22,
     r"lora_rank": 2**16,
     r"micro_batch|eval_batch": 2**24,
 }
@@ -34,6 +34,7 @@ _STAGES = re.compile(r"(.*_)?(depths|n(um)?_.*(layers|blocks))|attention_types")
 # Blocks whose keys are labels, tokens or module names.
 _NOT_DIMENSIONS = re.compile(r".*(2id|_to_id)|quantization(_config)?")
 _LONGEST_NAME = 100
+_SIZES_OF_A_RUN = ("layers", "seq_len", "eval_seq_len", "target_len", "micro_batch", "eval_batch")
 
 
 @dataclass(frozen=True)
@@ -63,8 +64,7 @@ def sample_values(run: Run) -> int:
 
 def _sizes(run: Run) -> Iterator[Excess]:
     model = run.model
-    sizes = {name: getattr(run, name) for name in ("layers", "seq_len", "target_len")}
-    sizes |= {"micro_batch": run.micro_batch, "eval_batch": run.eval_batch}
+    sizes = {name: getattr(run, name) for name in _SIZES_OF_A_RUN}
     if run.lora:
         sizes["lora_rank"] = run.lora.rank
     if isinstance(model, GenericTransformer):
@@ -76,8 +76,9 @@ def _sizes(run: Run) -> Iterator[Excess]:
     if run.image_size:
         yield Excess("image_size", run.image_size, MAX_IMAGE_SIZE, ("image_size",))
         yield Excess("channels x pixels", sample_values(run), MAX_IMAGE_VALUES)
-    batch = max(run.micro_batch, run.eval_batch or 0)
-    yield Excess("batch x sample size", batch * sample_values(run), MAX_BATCH_VALUES)
+    for stage in (run, run.in_evaluation()):
+        values = stage.micro_batch * sample_values(stage)
+        yield Excess("batch x sample size", values, MAX_BATCH_VALUES)
 
 
 def _card_sizes(values: dict[str, Any], block: tuple[str, ...]) -> Iterator[Excess]:

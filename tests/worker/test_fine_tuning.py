@@ -157,3 +157,15 @@ def test_litgpt_drops_out_the_input_of_attention_once(take):
     without = replace(run, lora=replace(run.lora, dropout=0.0))
     one_mask_a_layer = 2 * 4 * 512 * 128
     assert take(run).peak_bytes() - take(without).peak_bytes() <= one_mask_a_layer
+
+
+def test_only_adapted_layers_are_quantized_where_the_run_says_so(take, total):
+    run = replace(LORA, quantization=Quantization(4, "bf16", only_adapted=True))
+    saved = total(take(LORA), "weights") - total(take(run), "weights")
+    assert saved == 2 * 128 * (128 + 64) * (16 - 4.5) / 8
+
+
+def test_a_chunked_loss_leaves_whole_logits_for_accelerate_to_upcast(take):
+    run = replace(FULL, micro_batch=16, autocast="bf16", loop=Loop(upcasts_outputs=True))
+    trace = take(replace(run, head="chunked-loss"), stage="eval")
+    assert trace.peak_bytes() / (4 * LOGITS) == pytest.approx(2 + 4, rel=0.01)

@@ -132,3 +132,12 @@ def test_a_second_step_that_is_derived_equals_one_that_is_run(take, number):
     # A user's workload takes no shortcut.
     same = UserModel("tests.worker.test_tracing:as_workload", str(number))
     assert stream(run) == stream(replace(run, model=same, seq_len=None))
+
+
+@pytest.mark.skipif(older_than("transformers", 4, 52), reason="it checkpoints all or no layers")
+@pytest.mark.parametrize("run", [LLAMA, EVERY_TASK[-1]], ids=["transformers", "textbook"])
+def test_each_layer_that_is_not_checkpointed_adds_the_same_to_the_peak(take, run):
+    run = replace(run, attention="eager", layers=7, checkpointing=True)
+    # Of seven layers these leave out 3, 4 and 5, and all of them checkpoint the last.
+    three, four, five = (take(replace(run, checkpoint_every=n)).peak_bytes() for n in (2, 3, 6))
+    assert five - four == four - three > 0

@@ -52,17 +52,20 @@ class LanguageModel(nn.Module):
         super().__init__()
         assert run.seq_len
         assert run.layers
-        self.checkpointing = run.checkpointing
+        self.checkpointed = range(0, run.layers, run.checkpoint_every) if run.checkpointing else ()
         self.tokens = nn.Embedding(size.vocabulary, size.width)
-        self.positions = nn.Parameter(torch.zeros(run.seq_len, size.width))
+        longest = max(run.seq_len, run.eval_seq_len or 0)
+        self.positions = nn.Parameter(torch.zeros(longest, size.width))
         fused = run.attention in ("sdpa", "flash")
         self.blocks = nn.ModuleList(Block(size, fused) for _ in range(run.layers))
         self.head = nn.Sequential(nn.LayerNorm(size.width), nn.Linear(size.width, size.vocabulary))
 
     def forward(self, ids: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        hidden = self.tokens(ids) + self.positions
-        for block in self.blocks:
-            if self.checkpointing:
+        length = ids.shape[1]
+        positions = self.positions[:length] if length < len(self.positions) else self.positions
+        hidden = self.tokens(ids) + positions
+        for index, block in enumerate(self.blocks):
+            if index in self.checkpointed:
                 hidden = checkpoint(block, hidden, use_reentrant=False)
             else:
                 hidden = block(hidden)
@@ -72,8 +75,10 @@ class LanguageModel(nn.Module):
 
 def build(size: GenericTransformer, run: Run) -> Workload:
     model = LanguageModel(size, run).to(DTYPES[run.weights])
-    return Workload(
-        model,
-        batch=lambda rows: torch.zeros(rows, len(model.positions), dtype=torch.long),
-        loss=lambda model, ids: model(ids),
-    )
+
+    def batch(rows: int) -> torch.Tensor:
+        length = (run if model.training else run.in_evaluation()).seq_len
+        assert length
+        return torch.zeros(rows, length, dtype=torch.long)
+
+    return Workload(model, batch, loss=lambda model, ids: model(ids))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import torch
@@ -54,8 +53,12 @@ def build(source: TransformersModel, run: Run) -> Workload:
         attn_implementation=_attention(auto_class._model_mapping[type(config)], config, run),
         **{dtype_key: DTYPES[run.weights]},
     )
+
+    def batch(rows: int) -> dict[str, torch.Tensor]:
+        return _batch(config, run if model.training else run.in_evaluation(), rows)
+
     loss = _feature_loss if run.task == "feature-extraction" else None
-    return apply_techniques(Workload(model, partial(_batch, config, run), loss), run)
+    return apply_techniques(Workload(model, batch, loss), run)
 
 
 def _config(source: TransformersModel, run: Run) -> Any:

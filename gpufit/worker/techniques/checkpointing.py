@@ -17,4 +17,19 @@ def enable(workload: Workload, run: Run) -> Workload:
         raise EstimateError(f"{type(model).__name__} does not support checkpointing")
     renamed = getattr(model, "activation_checkpointing_enable", None)
     (renamed or model.gradient_checkpointing_enable)({"use_reentrant": False})
+    if run.checkpoint_every > 1:
+        for index, layer in enumerate(_layers(model)):
+            layer.gradient_checkpointing = index % run.checkpoint_every == 0
     return workload
+
+
+def _layers(model: Any) -> list[Any]:
+    """Return the layers that Transformers counts for its `every_n_layers`."""
+    try:
+        from transformers.modeling_layers import GradientCheckpointingLayer
+    except ImportError:
+        raise EstimateError(
+            "this release of Transformers cannot checkpoint only some of a model's layers",
+            "Upgrade it with: pip install --upgrade transformers",
+        ) from None
+    return [module for module in model.modules() if isinstance(module, GradientCheckpointingLayer)]

@@ -19,41 +19,93 @@ SLICE = 128  # LitGPT's chunk size
 TILE_TOKENS = 4096
 TILE_CLASSES = 32768
 
-Project = Callable[[torch.Tensor], torch.Tensor]
+Batch = dict[str, torch.Tensor]
 
 
 def replace_loss(workload: Workload, run: Run) -> Workload:
-    if run.head == "model" or run.task == "feature-extraction":
+    if run.task == "feature-extraction":
         return workload
-    return replace(workload, loss=partial(head_loss, run.head))
+    return replace(workload, loss=partial(loss_of, run))
 
 
-def head_loss(head: Head, model: Any, batch: dict[str, torch.Tensor]) -> Any:
-    inputs = dict(batch)
-    labels = inputs.pop("labels")
-    hidden = getattr(model, "model", model.base_model)(**inputs).last_hidden_state
-    layer = model.get_output_embeddings()
-    cap = getattr(model.config.get_text_config(), "final_logit_softcapping", None)
-    project = partial(_logits, layer, cap)
-    if head == "fused":
-        return _TiledLoss.apply(hidden, layer.weight)
-    if head == "chunked":
-        chunks = [project(part) for part in hidden.chunk(CHUNKS, dim=1)]
-        return sum(map(lambda a, b: _loss(a.float(), b), chunks, labels.chunk(CHUNKS, dim=1)))
-    # LitGPT. Lightning Fabric hands a model's outputs back in fp32.
-    if head == "sliced" and model.training:
-        slices = [project(part) for part in hidden.split(SLICE, dim=1)]
-        slices = [part.float() for part in slices]
-        return sum(map(_loss, slices, labels.split(SLICE, dim=1))), slices
-    logits = project(hidden).float()
+def current_head(run: Run, model: torch.nn.Module) -> Head:
+    """Return the run's head for the mode that the model is in: training or evaluation."""
+    return run.head if model.training else run.eval_head or run.head
+
+
+def loss_of(run: Run, model: Any, batch: Batch) -> Any:
+    """Return the loss, or the outputs that the framework keeps with the loss first."""
+    return _LOSSES[current_head(run, model)](model, batch)
+
+
+def _models_own(model: Any, batch: Batch) -> Any:
+    return model(**batch)
+
+
+def _fused(model: Any, batch: Batch) -> Any:
+    return _TiledLoss.apply(_hidden_states(model, batch), model.get_output_embeddings().weight)
+
+
+def _chunked(model: Any, batch: Batch) -> Any:
+    hidden = _hidden_states(model, batch)
+    chunks = [_logits(model, part) for part in hidden.chunk(CHUNKS, dim=1)]
+    return _sum_in_fp32(chunks, batch["labels"])
+
+
+def _chunked_loss(model: Any, batch: Batch) -> Any:
+    """axolotl's monkeypatch/loss/chunked.py flattens all chunks first, which copies them."""
+    outputs = model(**without_labels(batch))
+    chunks = [chunk.flatten(0, 1) for chunk in outputs.logits.chunk(CHUNKS, dim=1)]
+    return _sum_in_fp32(chunks, batch["labels"]), outputs
+
+
+def _sliced(model: Any, batch: Batch) -> Any:
+    if not model.training:
+        return _sliced_loss(model, batch)
+    hidden = _hidden_states(model, batch)
+    slices = [_logits(model, part) for part in hidden.split(SLICE, dim=1)]
+    slices = [part.float() for part in slices]  # Lightning Fabric returns outputs in fp32
+    return sum(map(_loss, slices, batch["labels"].split(SLICE, dim=1))), slices
+
+
+def _sliced_loss(model: Any, batch: Batch) -> Any:
+    hidden, labels = _hidden_states(model, batch), batch["labels"]
+    logits = _logits(model, hidden).float()
     if not model.training:
         return _loss(logits[:, :-1], labels[:, 1:]), logits
     rows = logits[:, :-1].flatten(0, 1).split(SLICE)
     return sum(map(_loss, rows, labels[:, 1:].flatten().split(SLICE))), logits
 
 
-def _logits(layer: Project, cap: float | None, hidden: torch.Tensor) -> torch.Tensor:
-    return torch.tanh(layer(hidden) / cap) * cap if cap else layer(hidden)
+_LOSSES: dict[Head, Callable[[Any, Batch], Any]] = {
+    "model": _models_own,
+    "fused": _fused,
+    "chunked": _chunked,
+    "chunked-loss": _chunked_loss,
+    "sliced": _sliced,
+    "sliced-loss": _sliced_loss,
+}
+
+
+def without_labels(batch: Batch) -> Batch:
+    return {name: tensor for name, tensor in batch.items() if name != "labels"}
+
+
+def _hidden_states(model: Any, batch: Batch) -> torch.Tensor:
+    body = getattr(model, "model", model.base_model)
+    hidden: torch.Tensor = body(**without_labels(batch)).last_hidden_state
+    return hidden
+
+
+def _logits(model: Any, hidden: torch.Tensor) -> torch.Tensor:
+    project: Callable[[torch.Tensor], torch.Tensor] = model.get_output_embeddings()
+    cap: float | None = getattr(model.config.get_text_config(), "final_logit_softcapping", None)
+    return torch.tanh(project(hidden) / cap) * cap if cap else project(hidden)
+
+
+def _sum_in_fp32(chunks: list[torch.Tensor], labels: torch.Tensor) -> Any:
+    pairs = zip(chunks, labels.chunk(CHUNKS, dim=1), strict=True)
+    return sum(_loss(logits.float(), targets) for logits, targets in pairs)
 
 
 def _loss(logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:

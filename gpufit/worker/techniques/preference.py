@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from copy import deepcopy
 from functools import partial
 from typing import Any
@@ -11,7 +10,7 @@ import torch
 
 from gpufit.core.run import Run
 from gpufit.core.workload import Workload
-from gpufit.worker.techniques.losses import head_loss
+from gpufit.worker.techniques.losses import Batch, current_head, loss_of, without_labels
 
 
 def add_reference(workload: Workload, run: Run) -> Workload:
@@ -21,11 +20,9 @@ def add_reference(workload: Workload, run: Run) -> Workload:
     models = torch.nn.ModuleList([policy])
     if preference.reference == "copy":
         models.append(deepcopy(policy).requires_grad_(False))
-    score: Callable[[Any, Any], Any] = (
-        _score if run.head == "model" else partial(head_loss, run.head)
-    )
+    score = partial(_score, run)
 
-    def loss(_: Any, batch: dict[str, torch.Tensor]) -> Any:
+    def loss(_: Any, batch: Batch) -> Any:
         outputs = score(policy, batch)
         if preference.reference:
             with torch.no_grad():  # while the policy's activations wait for backward
@@ -36,9 +33,11 @@ def add_reference(workload: Workload, run: Run) -> Workload:
     return Workload(models, lambda samples: workload.batch(samples * sequences), loss)
 
 
-def _score(model: Any, batch: dict[str, torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
-    inputs = dict(batch)
-    labels = inputs.pop("labels")
-    logits = model(**inputs).logits.float()
+def _score(run: Run, model: Any, batch: Batch) -> Any:
+    # A chunked loss replaces the model's own, which preference training does not call.
+    if current_head(run, model) not in ("model", "chunked-loss"):
+        return loss_of(run, model, batch)
+    labels = batch["labels"]
+    logits = model(**without_labels(batch)).logits.float()
     chosen = logits[:, :-1].log_softmax(-1).gather(2, labels[:, 1:, None])
     return chosen.sum(), logits

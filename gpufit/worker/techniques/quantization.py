@@ -19,7 +19,11 @@ SCALE_BLOCK = 256
 
 def quantize_frozen_layers(workload: Workload, run: Run) -> Workload:
     if run.lora and run.quantization:
-        for layer in _quantizable(workload.model, every_linear=run.litgpt):
+        layers = _quantizable(workload.model, every_linear=run.litgpt)
+        if run.quantization.only_adapted:
+            adapted = {getattr(module, "base_layer", None) for module in workload.model.modules()}
+            layers = [layer for layer in layers if layer in adapted]
+        for layer in layers:
             if not layer.weight.requires_grad:
                 _quantize(layer, run.quantization)
     return workload
