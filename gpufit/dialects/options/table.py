@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from gpufit.core.doubts import EVERYTHING, Direction, Parts
+from gpufit.core.run import Run
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,29 @@ class Unmodelled:
     direction: Direction
     parts: Parts = EVERYTHING  # what it could shrink
     unless: tuple[object, ...] = ()  # values, besides off and nothing, at which it does nothing
+    when: Callable[[Run], bool] | None = None  # the runs in which it does anything, if not all
+
+
+def each(names: str, doubt: Unmodelled) -> dict[str, Unmodelled]:
+    """Returns the entries of several options that raise the same doubt."""
+    return dict.fromkeys(names.split(), doubt)
+
+
+def under(block: str, names: str) -> str:
+    """Returns the names as keys of a block, with a space at each end."""
+    return "".join(f" {block}.{name} " for name in names.split())
+
+
+def evaluates(run: Run) -> bool:
+    return run.eval_batch is not None
+
+
+def has_adapters(run: Run) -> bool:
+    return run.lora is not None
+
+
+def checkpoints(run: Run) -> bool:
+    return run.checkpointing
 
 
 @dataclass(frozen=True)

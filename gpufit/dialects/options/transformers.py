@@ -1,0 +1,177 @@
+"""The options of Transformers 4.48 to 5.27, and the keys of its example scripts."""
+
+from __future__ import annotations
+
+from gpufit.core.doubts import ACTIVATIONS, TRAINING_STATE
+from gpufit.core.run import Run
+from gpufit.dialects.options.table import (
+    Options,
+    Unmodelled,
+    checkpoints,
+    each,
+    evaluates,
+    has_adapters,
+    under,
+)
+
+
+def predicts_tokens(run: Run) -> bool:
+    return run.task in ("causal-lm", "masked-lm", "seq2seq")
+
+
+def keeps_activations(run: Run) -> bool:
+    return not run.checkpointing
+
+
+COMPILE = Unmodelled("torch.compile", "either", ACTIVATIONS)
+DEEPSPEED = Unmodelled("DeepSpeed", "either")
+DORA = Unmodelled("DoRA", "adds", when=has_adapters)
+FSDP = Unmodelled("FSDP", "either")
+FREEZING = Unmodelled("Freezing part of the model", "saves", TRAINING_STATE)
+OFFLOADING = Unmodelled("Activation offloading", "saves", ACTIVATIONS)
+OTHER_MODEL = Unmodelled("A change to the model's configuration", "either")
+
+# `gradient_checkpointing_kwargs`, under that name or a newer one.
+CHECKPOINT_BLOCKS = ("activation_checkpointing_kwargs", "gradient_checkpointing_kwargs")
+
+
+def checkpoint_options(block: str) -> Options:
+    return Options(
+        modelled=under(block, "every_n_layers"),
+        irrelevant=block,  # its other keys go to torch.utils.checkpoint
+        unmodelled={
+            f"{block}.offload": Unmodelled(
+                "Activation offloading", "saves", ACTIVATIONS, when=checkpoints
+            ),
+            f"{block}.selective": Unmodelled("Selective checkpointing", "adds", when=checkpoints),
+        },
+    )
+
+
+# TrainingArguments and Seq2SeqTrainingArguments.
+_ARGUMENTS = Options(
+    modelled="""
+        per_device_train_batch_size per_device_eval_batch_size gradient_accumulation_steps
+        accelerator_config.gradient_accumulation_kwargs.num_steps
+        accelerator_config.split_batches split_batches
+        bf16 fp16 activation_checkpointing gradient_checkpointing use_cache
+        optim optim_args adafactor
+        use_liger_kernel liger_kernel_config
+        eval_strategy evaluation_strategy eval_on_start do_eval do_predict
+        prediction_loss_only eval_accumulation_steps batch_eval_metrics metric_for_best_model
+        include_for_metrics include_inputs_for_metrics
+    """,
+    irrelevant="""
+        do_train num_train_epochs max_steps seed data_seed full_determinism tf32 debug
+        learning_rate lr_scheduler_type lr_scheduler_kwargs warmup_steps warmup_ratio weight_decay
+        adam_beta1 adam_beta2 adam_epsilon max_grad_norm optim_target_modules
+        neftune_noise_alpha average_tokens_across_devices
+        auto_find_batch_size torch_empty_cache_steps skip_memory_metrics
+
+        eval_steps eval_delay eval_do_concat_batches eval_use_gather_object greater_is_better
+        load_best_model_at_end bf16_full_eval fp16_full_eval jit_mode_eval
+        use_legacy_prediction_loop generation_max_length generation_num_beams generation_config
+
+        dataloader_drop_last dataloader_num_workers dataloader_pin_memory dataloader_in_order
+        dataloader_persistent_workers dataloader_prefetch_factor dataloader_multiprocessing_context
+        remove_unused_columns label_names group_by_length length_column_name sortish_sampler
+        ignore_data_skip dispatch_batches accelerator_config
+
+        output_dir overwrite_output_dir save_strategy save_steps save_total_limit save_only_model
+        save_on_each_node save_safetensors enable_jit_checkpoint resume_from_checkpoint
+        restore_callback_states_from_checkpoint
+
+        logging_strategy logging_steps logging_first_step logging_nan_inf_filter logging_dir
+        log_level log_level_replica log_on_each_node disable_tqdm report_to run_name project
+        include_num_input_tokens_seen include_tokens_per_second
+        trackio_space_id trackio_bucket_id trackio_static_space_id
+
+        push_to_hub hub_token hub_private_repo hub_model_id hub_strategy hub_always_push
+        hub_revision push_to_hub_model_id push_to_hub_organization push_to_hub_token
+
+        local_rank ddp_find_unused_parameters ddp_bucket_cap_mb ddp_broadcast_buffers
+        ddp_static_graph ddp_backend ddp_timeout fsdp_config fsdp_min_num_params
+        fsdp_transformer_layer_cls_to_wrap mp_parameters ray_scope fp16_opt_level
+        use_cpu no_cuda use_mps_device use_ipex tpu_num_cores tpu_metrics_debug
+    """,
+    unmodelled={
+        "deepspeed": DEEPSPEED,
+        "fsdp": FSDP,
+        "parallelism_config": Unmodelled("Model parallelism", "either"),
+        # A backend or a mode switches compilation on by itself.
+        **each("torch_compile torch_compile_backend torch_compile_mode torchdynamo", COMPILE),
+        "predict_with_generate": Unmodelled("Generation during evaluation", "adds", when=evaluates),
+        "label_smoothing_factor": Unmodelled("Label smoothing", "adds", when=predicts_tokens),
+        "train_sampling_strategy": Unmodelled(
+            "A micro-batch of varying size",
+            "adds",
+            unless=("random", "sequential", "group_by_length"),
+        ),
+        **each(
+            "half_precision_backend fp16_backend",
+            Unmodelled("Apex's mixed precision", "either", unless=("auto", "cpu_amp")),
+        ),
+        **each(
+            "per_gpu_train_batch_size per_gpu_eval_batch_size",
+            Unmodelled("A batch size under its old name", "either", ACTIVATIONS),
+        ),
+        "past_index": Unmodelled("State kept between steps", "adds", unless=(-1,)),
+    },
+)
+TRAINER = _ARGUMENTS.extended(checkpoint_options(CHECKPOINT_BLOCKS[0])).extended(
+    checkpoint_options(CHECKPOINT_BLOCKS[1])
+)
+
+# The keys of examples/pytorch/*/run_*.py, and common names for the same things in other scripts.
+OPTIONS = TRAINER.extended(
+    Options(
+        modelled="""
+            model_name_or_path model_name model_id pretrained_model model_path dtype torch_dtype
+            attn_implementation use_flash_attention_2 use_flash_attn
+            block_size max_seq_length max_source_length model_max_length max_length max_seq_len
+            seq_length max_target_length val_max_target_length image_size
+            mlm_probability task_name num_labels doc_stride max_answer_length n_best_size
+            version_2_with_negative label_all_tokens return_entity_level_metrics
+            use_peft use_lora lora_enable lora lora_r lora_rank lora_dropout lora_target_modules
+            lora_modules_to_save load_in_4bit load_in_8bit use_bnb_nested_quant
+            bnb_4bit_use_double_quant bnb_4bit_compute_dtype
+        """,
+        irrelevant="""
+            model_type model_revision tokenizer_name use_fast_tokenizer do_lower_case cache_dir
+            image_processor_name feature_extractor_name token use_auth_token trust_remote_code
+            low_cpu_mem_usage ignore_mismatched_sizes resize_position_embeddings
+            lora_alpha use_rslora bnb_4bit_quant_type bnb_4bit_quant_storage
+
+            dataset_name dataset_config_name data_dir train_file validation_file test_file
+            train_dir validation_dir train_val_split validation_split_percentage streaming
+            train_split_name validation_split_name eval_split_name test_split_name remove_splits
+            max_train_samples max_eval_samples max_predict_samples shuffle_train_dataset
+            shuffle_seed overwrite_cache preprocessing_num_workers preprocessing_only
+            keep_linebreaks line_by_line pad_to_max_length ignore_pad_token_for_loss
+
+            text_column summary_column context_column question_column answer_column image_column
+            caption_column text_column_name text_column_names text_column_delimiter
+            label_column_name image_column_name audio_column_name remove_columns
+            lang language train_language source_lang target_lang source_prefix forced_bos_token
+            num_beams metric_name do_regression null_score_diff_threshold
+            fim_rate fim_spm_rate truncate_or_pad fim_prefix_token fim_middle_token
+            fim_suffix_token fim_pad_token max_span_length min_duration_in_seconds
+        """,
+        unmodelled={
+            **each("config_name config_overrides", OTHER_MODEL),
+            "use_dora": DORA,
+            "activation_offloading": OFFLOADING,
+            **each(
+                "freeze_encoder freeze_feature_encoder freeze_vision_model freeze_text_model",
+                FREEZING,
+            ),
+            **each(
+                "max_duration_in_seconds max_length_seconds", Unmodelled("Audio input", "either")
+            ),
+            **each(
+                "plm_probability mask_ratio image_square_size image_height image_width",
+                Unmodelled("This script's task", "either", ACTIVATIONS),
+            ),
+        },
+    )
+)
