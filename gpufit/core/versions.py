@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from functools import cache
 
 
@@ -17,6 +16,17 @@ def installed(package: str) -> str | None:
 
 
 def older_than(package: str, *release: int) -> bool:
-    """A package that is not installed is taken to be current."""
+    """Whether the installed package is from before a release.
+
+    A pre-release or a dev build counts as its release. A package that is not installed, or whose
+    version cannot be read, is taken to be current.
+    """
     version = installed(package)
-    return version is not None and tuple(map(int, re.findall(r"\d+", version))) < release
+    if version is None:
+        return False
+    from packaging.version import InvalidVersion, Version
+
+    try:
+        return Version(Version(version).base_version) < Version(".".join(map(str, release)))
+    except InvalidVersion:
+        return False
