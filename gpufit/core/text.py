@@ -7,10 +7,19 @@ import os
 import re
 import shlex
 
+UNDECODED_BYTE = re.compile("[\udc80-\udcff]")
+"""How Python holds a byte of a file, or of a file's name, that is not UTF-8."""
+
+
+def escape_bytes(text: str) -> str:
+    r"""The text with each undecoded byte written as an escape, such as `\xe9`."""
+    return UNDECODED_BYTE.sub(lambda byte: f"\\x{ord(byte[0]) & 0xFF:02x}", text)
+
 
 def visible(text: str, encoding: str = "utf-8") -> str:
-    """With an escape for each character that would act rather than show, or cannot be encoded."""
+    """The text with an escape for each control character, and each that cannot be encoded."""
     if not text.isprintable():
+        text = escape_bytes(text)
         text = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
     return text.encode(encoding, "backslashreplace").decode(encoding)
 
@@ -23,12 +32,12 @@ def quoted(word: str) -> str:
 
 
 def as_argument(path: str) -> str:
-    """So that a command does not take it for an option."""
+    """The path in a form that a command does not take for an option."""
     return f".{os.sep}{path}" if path.startswith("-") else path
 
 
 def spelled(value: object, missing: str) -> str:
-    """A config's value."""
+    """A config's value as text, or `missing` for None."""
     if value is None:
         return missing
     return value if isinstance(value, str) else json.dumps(value, default=str)

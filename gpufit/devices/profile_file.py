@@ -55,7 +55,8 @@ def _load(path: Path) -> Any:
     from ruamel.yaml.error import YAMLError
 
     try:
-        text = read_limited(path).decode("utf-8-sig")
+        raw = read_limited(path)
+        text = raw.decode(json.detect_encoding(raw), "replace")  # a profile is never written back
         data = json.loads(text) if path.suffix.lower() == ".json" else _bounded_yaml(text, path)
         # JSON Schema judges JSON values only, and lets 6144.0 pass for an integer.
         return json.loads(json.dumps(data, allow_nan=False, default=str), parse_float=_number)

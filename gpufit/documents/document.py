@@ -12,7 +12,7 @@ from typing import Any
 from gpufit.core.errors import GpufitError
 from gpufit.documents import formats
 from gpufit.documents.editor import Editor
-from gpufit.documents.encoding import Encoding, decode
+from gpufit.documents.encoding import decode, encode
 from gpufit.documents.merging import merged
 from gpufit.documents.reading import read_limited, within_limit
 from gpufit.documents.spelling import QUOTES, like_quoted
@@ -27,8 +27,6 @@ _MAX_EXTRA_SPLICES = 200
 class Document:
     path: Path
     raw: bytes = field(repr=False)
-    _encoding: Encoding = field(repr=False, compare=False)
-    _parser: formats.Parser = field(repr=False, compare=False)
     _editor: Editor = field(repr=False, compare=False)
 
     @property
@@ -78,7 +76,7 @@ class Document:
                 editor = self._read_back(text, editor, together[0][0])
                 splices_left -= splices
                 steps = list(differences(editor.root.value, wanted))
-            return replace(self, raw=self._encoding.encode(editor.text), _editor=editor)
+            return replace(self, raw=encode(editor.text, self.raw), _editor=editor)
 
     def _in_old_form(self, key: KeyPath, value: object) -> object:
         entry = self._editor.root.find(key)
@@ -89,7 +87,7 @@ class Document:
 
     def _read_back(self, text: str, editor: Editor, key: KeyPath) -> Editor:
         try:
-            changed = self._parser(text)
+            changed = editor.reparse(text)
         except GpufitError:
             raise self._refusal(key) from None
         if text == editor.text or not isinstance(changed.root.value, dict):
@@ -112,9 +110,8 @@ def read_document(path: Path) -> Document:
 def parse_document(raw: bytes, path: Path) -> Document:
     """Parse a file's bytes. `path` names it in errors, and its extension suggests the format."""
     with _blaming(path):
-        text, encoding = decode(within_limit(raw, path))
-        editor, parser = formats.parse(text, path.suffix.lower())
-        return Document(path, raw, encoding, parser, editor)
+        text = decode(within_limit(raw, path))
+        return Document(path, raw, formats.parse(text, path.suffix.lower()))
 
 
 def _read_bytes(path: Path) -> bytes:

@@ -38,6 +38,10 @@ class Editor(ABC):
         self.root = root
 
     @abstractmethod
+    def reparse(self, text: str) -> Editor:
+        """The editor for a changed text, read by the same parser as this one."""
+
+    @abstractmethod
     def spell_key(self, name: str, parent: Node) -> str:
         """A new key, written like those of `parent`."""
 

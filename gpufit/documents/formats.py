@@ -15,12 +15,12 @@ Parser = Callable[[str], Editor]
 
 _CONFLICT = re.compile(rf"{LINE_START}(<{{7}}|>{{7}})(?!\S)")
 _PYTHON = re.compile(rf"{LINE_START}(import \w|from [\w.]+ import |def \w+\(|class \w+[(:])")
-_PASTED_SPACE = re.compile(rf"(?:{LINE_START}|[:=]) *\xa0")
+_PASTED_SPACE = re.compile(rf"(?:{LINE_START}|[:=]) *[\xa0\udca0]")  # also as a Windows-1252 byte
 _TOML_START = re.compile(r"""\[\[?[\w"'. -]+\]\]?[ \t]*[#\r\n]|[\w"'. \t-]+=""")
 
 
-def parse(text: str, suffix: str) -> tuple[Editor, Parser]:
-    """The parsed text, and the parser that could read it."""
+def parse(text: str, suffix: str) -> Editor:
+    """The text, parsed in the format that its extension or its start suggests."""
     if suffix == ".py":
         raise _python_file()
     if conflict := _CONFLICT.search(text):
@@ -35,7 +35,7 @@ def parse(text: str, suffix: str) -> tuple[Editor, Parser]:
     errors = []
     for parser in _candidates(text, start, suffix):
         try:
-            return _require_mapping(parser(text)), parser
+            return _require_mapping(parser(text))
         except GpufitError as error:
             errors.append(error)
     raise _plainer_cause(text, errors[0])

@@ -32,6 +32,9 @@ class JsonEditor(Editor):
             raise _expected("the end of the file", text, end)
         super().__init__(text, root)
 
+    def reparse(self, text: str) -> Editor:
+        return JsonEditor(text)
+
     def spell_key(self, name: str, parent: Node) -> str:
         return spelling.double_quoted(name)
 

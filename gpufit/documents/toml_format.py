@@ -23,6 +23,9 @@ class TomlEditor(Editor):
         root, self.statements = read_toml(text)
         super().__init__(text, root)
 
+    def reparse(self, text: str) -> Editor:
+        return TomlEditor(text)
+
     def change(self, key: KeyPath, value: object) -> str:
         """A table that is replaced is only removed here: the caller then asks to add the value."""
         entry, statements = self.root.find(key), self._under(key)

@@ -88,8 +88,12 @@ def too_many_digits(line: int | None) -> GpufitError:
     )
 
 
-def syntax_error(language: str, cause: str, line: int | None) -> GpufitError:
-    return GpufitError(
+class InvalidSyntaxError(GpufitError):
+    """The parser that was tried cannot read the text."""
+
+
+def syntax_error(language: str, cause: str, line: int | None) -> InvalidSyntaxError:
+    return InvalidSyntaxError(
         f"the file is not valid {language}: {cause}",
         "Correct this line, or the one before it, and try again.",
         line=line,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from functools import cached_property
 
 from gpufit.core.errors import GpufitError
@@ -22,15 +23,20 @@ from gpufit.documents.text import (
 )
 from gpufit.documents.tree import Entry, Node
 from gpufit.documents.values import REMOVE, KeyPath, Tagged, dotted
-from gpufit.documents.yaml_reader import read_yaml
+from gpufit.documents.yaml_parsers import PARSERS, Parser
+from gpufit.documents.yaml_reader import read_documents, the_config
 
 _UP_TO_VALUE = re.compile(r"([ \t]*:)?([ \t]+&\S+)?")
 _UNSAFE_IN_BRACKETS = re.compile(r"^[|>]|^$|[\r\n,:?\[\]{}]")
 
 
 class YamlEditor(Editor):
-    def __init__(self, text: str) -> None:
-        super().__init__(text, read_yaml(text))
+    def __init__(self, text: str, parsers: Sequence[Parser] = PARSERS) -> None:
+        documents, self._parser = read_documents(text, parsers)
+        super().__init__(text, the_config(documents, text))
+
+    def reparse(self, text: str) -> Editor:
+        return YamlEditor(text, [self._parser])
 
     def change(self, key: KeyPath, value: object) -> str:
         """Where the way to `key` leads through an alias or `<<`, first give it a text of its own.
@@ -106,7 +112,7 @@ class YamlEditor(Editor):
         if parent.bracketed:
             return super().add(parent, key, value)
         text, name, last = self.text, key[-1], parent.entries[-1]
-        indent = " " * column(text, last.start)
+        indent = " " * column(text, parent.start)
         if isinstance(name, int):
             lines = f"\n{indent}- {self.spell(value, parent)}"
         else:
@@ -122,7 +128,9 @@ class YamlEditor(Editor):
         *_, last = node.walk()
         if not self.text.startswith(("|", ">"), last.start):
             return False
-        return end == len(self.text) or "+" in self.source(last)[:3]
+        keeps_line_breaks = "+" in self.source(last)[:3]
+        last_line = str(last.value).rstrip("\n").rpartition("\n")[2]
+        return end == len(self.text) or keeps_line_breaks or last_line.isspace()
 
     def remove(self, parent: Node, entry: Entry) -> str:
         if parent.bracketed:

@@ -1,30 +1,37 @@
-"""Build the tree from the events of ruamel.yaml's parser. No tag is ever constructed."""
+"""Build the tree from the events of a YAML parser. No tag is ever constructed."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
-
-from ruamel.yaml import YAML, events
-from ruamel.yaml.error import MarkedYAMLError
-from ruamel.yaml.reader import ReaderError
 
 from gpufit.core.errors import GpufitError
 from gpufit.documents import yaml_scalars
 from gpufit.documents.expansion import Expansion
 from gpufit.documents.text import line_number, skip
-from gpufit.documents.tree import Entry, Node, check_depth, no_settings, syntax_error
+from gpufit.documents.tree import Entry, InvalidSyntaxError, Node, check_depth, no_settings
+from gpufit.documents.yaml_parsers import PARSERS, Parser
 
-_SPACE = re.compile(r"(?:\s+|#[^\r\n]*)*")
-_ANCHOR = re.compile(r"&[^\s,\[\]{}]+")
+_SPACE = re.compile(r"(?:[ \t\r\n\x85\u2028\u2029]+|#[^\r\n\x85\u2028\u2029]*)*")
 _TAG = re.compile(r"!\S*[ \t]*")
-_BLANKS = re.compile(r"[ \t]+")
 
 
-def read_yaml(text: str) -> Node:
-    """The one document of the file that holds settings."""
-    documents = [node for node in read_documents(text) if node.value is not None]
+def read_documents(text: str, parsers: Sequence[Parser] = PARSERS) -> tuple[list[Node], Parser]:
+    """The documents of a file, and the first parser that could read them."""
+    errors = []
+    for parser in parsers:
+        try:
+            return _Reader(text, parser(text)).documents(), parser
+        except InvalidSyntaxError as error:
+            errors.append(error)
+    # A parser that stopped earlier than another stopped at something valid.
+    raise max(errors, key=lambda error: error.line or 0)
+
+
+def the_config(documents: list[Node], text: str) -> Node:
+    """The one document that holds settings."""
+    documents = [node for node in documents if node.value is not None]
     if not documents:
         raise no_settings()
     configs = [node for node in documents if isinstance(node.value, dict) and node.value]
@@ -37,47 +44,15 @@ def read_yaml(text: str) -> Node:
     return (configs or documents)[0]
 
 
-def read_documents(text: str) -> list[Node]:
-    try:
-        return _Reader(text).documents()
-    except GpufitError:
-        if "\t" not in text:
-            raise
-    return _Reader(_BLANKS.sub(_without_separating_tabs, text)).documents()
-
-
-def _without_separating_tabs(blanks: re.Match[str]) -> str:
-    """YAML allows tabs after a colon, before a comment and at a line's end; the parser does not."""
-    text, start, end = blanks.string, blanks.start(), blanks.end()
-    separates = text[start - 1 : start] == ":" or text[end : end + 1] in "#\r\n"
-    return " " * (end - start) if separates else blanks[0]
-
-
-def _events(text: str) -> Iterator[Any]:
-    try:
-        yield from YAML(typ="safe", pure=True).parse(text)
-    except MarkedYAMLError as error:
-        if error.problem_mark is None:  # the one complaint that comes without a place of its own
-            cause = "the text after '|' or '>' starts with a line that has only spaces"
-            raise syntax_error("YAML", cause, line_number(text, error.context_mark.index)) from None
-        at, cause = error.problem_mark.index, error.problem
-        if text.startswith("\t", at):
-            cause = "a tab is used where only spaces may be"
-        elif error.context_mark and (at >= len(text) or "simple key" in error.context):
-            at, cause = error.context_mark.index, f"{cause} {error.context}"
-        raise syntax_error("YAML", cause, line_number(text, at)) from None
-    except ReaderError as error:
-        cause = f"the character {text[error.position]!a} is not allowed"
-        raise syntax_error("YAML", cause, line_number(text, error.position)) from None
-    except (AssertionError, OverflowError, ValueError):
-        # The parser's own failures on `%YAML 1.9` and on an escape beyond Unicode.
-        raise syntax_error("YAML", "it has a bad %YAML line or \\U escape", None) from None
+def _kind(event: Any) -> str:
+    """The name of an event's class, which is the same in PyYAML and ruamel.yaml."""
+    return type(event).__name__.removesuffix("Event")
 
 
 class _Reader:
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, events: Iterator[Any]) -> None:
         self.text = text
-        self.events = _events(text)
+        self.events = events
         self.anchors: dict[str, Node | None] = {}  # None until the anchored value is complete
         self.heights: dict[Node, int] = {}  # the levels of a collection, with aliases expanded
         self.expansion = Expansion()
@@ -86,17 +61,17 @@ class _Reader:
         return [
             self._node(next(self.events), event.end_mark.index, depth=0)
             for event in self.events
-            if isinstance(event, events.DocumentStartEvent)
+            if _kind(event) == "DocumentStart"
         ]
 
     def _node(self, event: Any, after: int, depth: int) -> Node:
         """Read one value. An empty one, which has no place of its own, is put at `after`."""
-        if isinstance(event, events.AliasEvent):
+        if _kind(event) == "Alias":
             return self._alias(event, depth)
         if event.anchor:
             self.anchors[event.anchor] = None
         start, tag = self._skip_properties(event)
-        if isinstance(event, events.ScalarEvent):
+        if _kind(event) == "Scalar":
             node = self._scalar(event, start, after)
         else:
             node = self._collection(event, start, depth + 1)
@@ -114,7 +89,7 @@ class _Reader:
         for _ in range(bool(event.anchor) + bool(event.tag)):
             if match := _TAG.match(self.text, at):
                 tag = match.span()
-            at = skip(_SPACE, self.text, match.end() if match else skip(_ANCHOR, self.text, at))
+            at = skip(_SPACE, self.text, match.end() if match else at + len(f"&{event.anchor}"))
         return at, tag
 
     def _scalar(self, event: Any, start: int, after: int) -> Node:
@@ -124,7 +99,7 @@ class _Reader:
         elif not event.style:
             value = yaml_scalars.read_plain(value)
         if event.style in ("|", ">"):
-            end = start + len(self.text[start:end].rstrip())
+            end = start + len(self.text[start:end].rstrip(" \r\n"))
         elif not event.style and not event.value:
             start = end = end if event.anchor or event.tag else after
         return Node(start, end, value)
@@ -152,9 +127,9 @@ class _Reader:
 
     def _collection(self, opening: Any, start: int, depth: int) -> Node:
         check_depth(depth, self.text, start)
-        is_list = isinstance(opening, events.SequenceStartEvent)
+        is_list = _kind(opening) == "SequenceStart"
         node = Node(start, start, None, bracketed=bool(opening.flow_style))
-        while not isinstance(event := next(self.events), events.CollectionEndEvent):
+        while _kind(event := next(self.events)) not in ("SequenceEnd", "MappingEnd"):
             entry = self._item(node, event, depth) if is_list else self._pair(event, depth)
             node.add(entry)
             node.end = entry.node.end
@@ -185,7 +160,7 @@ class _Reader:
                 "If this is a template with {{ placeholders }}, fill it in first.",
                 start,
             )
-        name = event.value if isinstance(event, events.ScalarEvent) else str(key.value)
+        name = event.value if _kind(event) == "Scalar" else str(key.value)
         colon = skip(_SPACE, self.text, key.end)
         after = colon + 1 if self.text.startswith(":", colon) else key.end
         return Entry(name, start, key.end, self._node(next(self.events), after, depth))

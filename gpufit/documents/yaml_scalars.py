@@ -5,71 +5,49 @@ from __future__ import annotations
 import contextlib
 import math
 import re
+from collections.abc import Callable
+from typing import Any
+
+from yaml import ScalarNode
+from yaml.constructor import SafeConstructor
+from yaml.resolver import Resolver
 
 from gpufit.documents import spelling
 from gpufit.documents.values import Tagged
 
 _STANDARD_TAG = "tag:yaml.org,2002:"
-_NULLS = ("", "~", "null", "Null", "NULL")
 _LONGEST_NUMBER = 250  # even in hexadecimal, it stays within the range of a float
-_BASE_60 = r"(:[0-5]?[0-9])+"
-_INTEGER = re.compile(rf"[-+]?(0b[01_]+|0x[0-9a-fA-F_]+|0[0-7_]*|[1-9][0-9_]*({_BASE_60})?)")
-_FLOAT = re.compile(
-    r"([-+]?[0-9][0-9_]*\.|\.[0-9])[0-9_]*([eE][-+][0-9]+)?"
-    rf"|[-+]?[0-9][0-9_]*{_BASE_60}\.[0-9_]*"
-    r"|[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)"
-)
 _NEEDS_NO_QUOTES = re.compile(r"(?!\d{4}-\d|\.\.\.)[\w./]( ?[\w./+@=-])*")
+
+_RESOLVER: Any = Resolver()
+_CONSTRUCTOR = SafeConstructor()
+_CONSTRUCT: dict[str, Callable[[ScalarNode], object]] = {
+    f"{_STANDARD_TAG}null": _CONSTRUCTOR.construct_yaml_null,
+    f"{_STANDARD_TAG}bool": _CONSTRUCTOR.construct_yaml_bool,
+    f"{_STANDARD_TAG}int": _CONSTRUCTOR.construct_yaml_int,
+    f"{_STANDARD_TAG}float": _CONSTRUCTOR.construct_yaml_float,
+}
 
 
 def read_plain(text: str) -> object:
     """The value of an unquoted scalar. Dates stay strings."""
-    if text in _NULLS:
-        return None
-    if text in spelling.BOOLEANS:
-        return text == spelling.BOOLEANS[text][True]
-    if len(text) <= _LONGEST_NUMBER:
-        with contextlib.suppress(ValueError):
-            if _INTEGER.fullmatch(text):
-                return _integer(text)
-            if _FLOAT.fullmatch(text):
-                return _float(text)
-    return text
+    if len(text) > _LONGEST_NUMBER:
+        return text
+    return _constructed(_RESOLVER.resolve(ScalarNode, text, (True, False)), text, otherwise=text)
 
 
 def read_tagged(tag: str, text: str) -> object:
     """The value under one of YAML's own scalar tags. Any other tag is only recorded."""
-    tag = tag.replace(_STANDARD_TAG, "!!")
-    if tag == "!!str":
+    if tag == f"{_STANDARD_TAG}str":
         return text
-    if tag == "!!float":
-        with contextlib.suppress(ValueError):
-            return _float(text)
-    value = read_plain(text)
-    if (tag, type(value)) in (("!!int", int), ("!!bool", bool), ("!!null", type(None))):
-        return value
-    return Tagged(tag, text)
+    return _constructed(tag, text, otherwise=Tagged(tag.replace(_STANDARD_TAG, "!!"), text))
 
 
-def _integer(text: str) -> int:
-    sign = -1 if text.startswith("-") else 1
-    digits = text.lstrip("+-").replace("_", "")
-    if ":" in digits:
-        places = enumerate(reversed(digits.split(":")))
-        return sign * sum(int(part) * int(60**place) for place, part in places)
-    is_octal = digits.startswith("0") and digits.isdigit()
-    return sign * int(digits, 8 if is_octal else 0)
-
-
-def _float(text: str) -> float:
-    sign = -1 if text.startswith("-") else 1
-    digits = text.lstrip("+-").replace("_", "").lower()
-    if digits in (".inf", ".nan"):
-        return sign * float(digits[1:])
-    total = 0.0
-    for part in digits.split(":"):
-        total = total * 60 + float(part)
-    return sign * total
+def _constructed(tag: str, text: str, otherwise: object) -> object:
+    if tag in _CONSTRUCT and len(text) <= _LONGEST_NUMBER:
+        with contextlib.suppress(ValueError, LookupError, OverflowError):  # as for `!!int x`
+            return _CONSTRUCT[tag](ScalarNode(tag, text))
+    return otherwise
 
 
 def can_be_plain(value: str) -> bool:

@@ -120,6 +120,13 @@ def test_a_profile_file_may_override_rules(tmp_path):
     assert (rules.max_layers, rules.min_batch, rules.max_seq_len) == (None, 1, 256)
 
 
+@pytest.mark.parametrize("codec", ["utf-8-sig", "utf-16", "cp1252"])
+def test_a_profile_file_may_be_saved_on_windows(tmp_path, codec):
+    path = tmp_path / "gpu.yaml"
+    path.write_text("# José's\ntotal_mib: 6144\ncapability: 7.5\n", encoding=codec)
+    assert resolve_target(gpu=path).total_mib == 6144
+
+
 def test_a_profile_file_may_be_json(tmp_path):
     path = tmp_path / "gpu.json"
     fields = {"name": "../x", "total_mib": 9000, "usable_mib": 8500, "capability": "12.0"}
@@ -133,7 +140,7 @@ def test_a_profile_file_may_be_json(tmp_path):
     [
         (None, "cannot read"),
         (b"", "not a mapping"),
-        (b"\xff", "cannot parse"),
+        (b"\x01\xff", "cannot parse"),
         (b"a: 1\nb: c: d", r"gpu\.yaml:2: cannot parse"),
         (b"total_mib: !!python/name:os.getcwd", "cannot parse"),
         (b"total_mib: .nan", "cannot parse"),

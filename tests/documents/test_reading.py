@@ -17,7 +17,8 @@ from gpufit.documents import parse_document, read_document
         ("utf-16-be", "\ufeff"),
         ("utf-16-le", ""),
         ("utf-16-be", ""),
-        ("cp1252", ""),
+        ("utf-32-le", "\ufeff"),
+        ("utf-32-be", "\ufeff"),
     ],
 )
 def test_writes_back_in_the_encoding_of_the_file(load, codec, bom):
@@ -28,9 +29,28 @@ def test_writes_back_in_the_encoding_of_the_file(load, codec, bom):
     assert document.edit({("batch",): 8}).raw == text.replace("32", "8").encode(codec)
 
 
-def test_refuses_a_value_that_the_encoding_cannot_hold(load):
-    with pytest.raises(GpufitError, match="windows-1252, cannot hold"):
-        load("name: café\n".encode("cp1252")).edit({("name",): "模型"})
+@pytest.mark.parametrize(
+    ("codec", "word"), [("cp1252", "café…€"), ("gbk", "模型"), ("cp1251", "да")]
+)
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.yaml", "# W\nW: W\nq: 'W'\nt: |\n  W\nbatch: 32  # W\n"),
+        ("a.yaml", "n: &only.in.yaml.1.2 W\nbatch: 32\n"),
+        ("a.json", '{"W": "W", "batch": 32}  // W'),
+        ("a.toml", "n = 'W'\nbatch = 32  # W\n"),
+    ],
+)
+def test_a_file_in_a_code_page_opens_and_keeps_its_bytes(load, codec, word, name, text):
+    raw = text.replace("W", word).encode(codec)
+    document = load(raw, name)
+    assert document.data["batch"] == 32
+    assert document.edit({("batch",): 8}).raw == raw.replace(b"32", b"8")
+
+
+def test_a_file_in_a_code_page_gains_no_utf_8(load):
+    with pytest.raises(GpufitError, match="only ASCII text can be added"):
+        load("name: café\n".encode("cp1252")).edit({("name",): "thé"})
 
 
 @pytest.mark.parametrize("name", ["train", "train.cfg", "train.yaml.bak"])
@@ -62,6 +82,8 @@ BAD_FILES = [
     ("a.yaml", "a: 1\n<<<<<<< HEAD\nb: 1\n=======\nb: 2\n>>>>>>> x\n", "conflict markers", 2),
     ("a.yaml", "```yaml\na: 1\n```\n", "Markdown code fence", 1),
     ("a.yaml", "a:\xa01\nb: 2\n", "no-break space", 1),
+    ("a.yaml", b"a:\xa01\nb: 2\n", "no-break space", 1),
+    ("a.yaml", "a:\t1\nb: &x.y 2\nc: 1\n  d: 2\n", "not valid YAML", 4),
     ("a.yaml", "a: 1\n---\nb: 2\n", "2 YAML documents", 3),
     ("a.yaml", "a: 1\n  b: 2\n", "not valid YAML", 2),
     ("a.yaml", "a: 1\nb: 'open\nc: 2\n", "not valid YAML", 2),
@@ -111,15 +133,6 @@ def test_a_path_that_is_no_file_is_explained(tmp_path, name, cause):
         read_document(tmp_path / name)
 
 
-def test_a_text_that_starts_with_a_line_of_spaces_is_read_or_explained(load):
-    """Which of the two depends on the release of ruamel.yaml."""
-    try:
-        outcome = load("a: |\n \n  text\n").data
-    except GpufitError as error:
-        outcome = "only spaces" in error.message, error.line
-    assert outcome in ({"a": "\ntext\n"}, (True, 3))
-
-
 def test_an_unreadable_file_is_explained(tmp_path, monkeypatch):
     def deny(*_):
         raise PermissionError(13, "Permission denied")
@@ -133,7 +146,7 @@ def test_an_unreadable_file_is_explained(tmp_path, monkeypatch):
 def test_importing_loads_no_yaml_or_toml_library():
     code = "import sys, gpufit.documents; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"ruamel.yaml", "tomllib", "tomli"} & set(modules)
+    assert not {"yaml", "ruamel.yaml", "tomllib", "tomli"} & set(modules)
 
 
 @pytest.mark.parametrize("separator", ["\u2028", "\u2029", "\x85"])

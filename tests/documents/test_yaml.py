@@ -13,6 +13,39 @@ def test_reads_scalars_as_pyyaml_does(load, scalar):
     assert repr(load(f"a: {scalar}\n").data) == repr(yaml.safe_load(f"a: {scalar}\n"))
 
 
+@pytest.mark.parametrize("header", ["|", ">", "|-", ">+", "|2", "| # c"])
+@pytest.mark.parametrize(
+    "body",
+    [
+        "  \n    a\n",
+        " \n  \n",
+        "\n \n  a\n\n",
+        "  a\n    \n",
+        "  \t\n",
+        "  \xa0\n",
+        "  a\u2028  b\n",
+    ],
+)
+def test_a_block_of_text_is_read_as_pyyaml_does_and_left_alone(load, header, body):
+    block = f"notes: {header}\n{body}"
+    text = f"batch: 32\n{block}"
+    document = load(text)
+    assert document.data == yaml.safe_load(text)
+    assert document.edit({("batch",): 8}).text == f"batch: 8\n{block}"
+
+    added = document.edit({("new",): 1}).text
+    assert added.replace("new: 1\n", "") == text
+    assert yaml.safe_load(added) == {**document.data, "new": 1}
+    assert yaml.safe_load(document.edit({("notes",): 1}).text) == {"batch": 32, "notes": 1}
+
+
+@pytest.mark.parametrize("line", ["a: &model.dim 8", "a: [http://host/x?y]"])
+def test_reads_the_yaml_1_2_that_pyyaml_refuses(edit, line):
+    with pytest.raises(yaml.YAMLError):
+        yaml.safe_load(f"{line}\nbatch: 32\n")
+    assert edit(f"{line}\nbatch: 32\n", {"batch": 8}) == f"{line}\nbatch: 8\n"
+
+
 def test_keys_and_dates_are_read_as_written(load):
     assert load("0: a\non: 2024-01-31\n").data == {"0": "a", "on": "2024-01-31"}
 
@@ -85,6 +118,7 @@ def test_a_replaced_value_keeps_its_form(edit, old, value, new):
         ("a: |\n  text\n\n", {"b": 1}, "a: |\n  text\nb: 1\n\n"),
         ("a: |\n  text", {"b": 1}, "b: 1\na: |\n  text"),
         ("a: |+\n  text\n\n", {"b": 1}, "b: 1\na: |+\n  text\n\n"),
+        ("? a\n: 1\n", {"b": 2}, "? a\n: 1\nb: 2\n"),
         ("a: 1\n...\n", {"b": 2}, "a: 1\nb: 2\n...\n"),
     ],
 )
