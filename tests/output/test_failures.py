@@ -7,9 +7,8 @@ from pathlib import Path
 
 from gpufit.core.errors import GpufitError
 from gpufit.output.storage import apply, restore, save_copy
-from gpufit.output.storage.ledger import open_ledger
 from gpufit.output.storage.record import load
-from gpufit.output.storage.recovery import News
+from gpufit.output.storage.session import Session
 from tests.output.children import posix_only, run, start
 
 pytestmark = posix_only
@@ -113,7 +112,8 @@ def test_a_mix_of_eight_commands_keeps_the_way_back(config):
 def test_the_lock_holds_in_a_folder_that_never_gets_a_record(config):
     def take_turns():
         for _ in range(50):
-            with open_ledger(config.parent, [], News()):
+            with Session() as session:
+                session.lock(config.parent, [])
                 Path("inside").mkdir()  # fails if another is inside
                 Path("inside").rmdir()
 

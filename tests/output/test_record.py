@@ -232,7 +232,7 @@ def test_a_record_or_journal_cannot_have_another_file_deleted(config, outside, n
     Path("config.json.backup").write_bytes(b"mine")
     plant(version_1(backup="../outside.json"))
     journal = Journal("restore", config.name, None, sha256(b"original"), 0, None, name)
-    write_all([journal.write(config.parent)])
+    write_all([journal.as_write(config.parent)])
     with pytest.raises(GpufitError, match="damaged"):
         restore(Path("copy.json"), force=True)
     assert outside.exists()

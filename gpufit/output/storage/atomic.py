@@ -1,15 +1,14 @@
 """Write several files so that a failure changes none, and a kill leaves each wholly old or new."""
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-from gpufit.output.storage.files import AccessError, explained, mode_of, read, through_links
+from gpufit.output.storage.files import AccessError, explained, read, real_path
 
 
 @dataclass(frozen=True)
@@ -22,71 +21,65 @@ class Write:
 
 def write_all(writes: Sequence[Write]) -> None:
     """Put everything on the disk under temporary names, then rename in the order given."""
-    staged: list[tuple[Write, Path, bytes | None]] = []
-    done: list[tuple[Write, bytes | None]] = []
-    for folder in {through_links(write.path).parent for write in writes}:
-        for stray in strays(folder):
-            discard(stray)
-    try:
+    for temporary in temporary_files(*{real_path(write.path).parent for write in writes}):
+        discard(temporary)
+    with ExitStack() as cleanup:
+        staged, replaced = [], []
         for write in writes:
             try:
-                before = read(write.path)
-                staged.append((write, _stage(write), before))
+                staged.append((write, read(write.path), _stage(write, cleanup)))
             except AccessError:
                 if not write.optional:
                     raise
-        for write, temporary, before in staged:
-            _commit(temporary, write)
-            done.append((write, before))
-    except AccessError as error:
-        if not _undo(done):
-            error.hint = f"{error.hint} Not all could be taken back: run the command again."
-        raise
-    finally:
-        for _, temporary, _ in staged:
-            discard(temporary)
-
-
-def strays(folder: Path) -> list[Path]:
-    """The temporary files in a folder."""
-    try:
-        return list(folder.glob(f".gpufit-{'[0-9a-f]' * 12}.tmp"))
-    except OSError:
-        return []
-
-
-def _stage(write: Write) -> Path:
-    destination = through_links(write.path)
-    temporary = destination.with_name(f".gpufit-{os.urandom(6).hex()}.tmp")
-    with explained("write", write.path):
-        exists = destination.exists()
-        mode = mode_of(destination) if write.mode is None and exists else write.mode
-
-        def create(name: str, flags: int) -> int:
-            return os.open(name, flags, 0o666 if mode is None else mode)
-
         try:
-            with open(temporary, "xb", opener=create) as file:
-                file.write(write.content)
-                file.flush()
-                os.fsync(file.fileno())
-            if exists and sys.platform != "win32":
-                with suppress(OSError):  # only root may give a file away
-                    os.chown(temporary, destination.stat().st_uid, destination.stat().st_gid)
-            if mode is not None:
-                with suppress(OSError):  # some file systems have no modes
-                    temporary.chmod(mode)  # what the umask took off
-        except BaseException:
-            discard(temporary)
+            for write, before, temporary in staged:
+                # Through a link, it lies in a folder that another run may have cleaned meanwhile.
+                _rename(temporary if os.path.lexists(temporary) else _stage(write, cleanup), write)
+                replaced.append((write.path, before))
+        except AccessError as error:
+            if not _undo(replaced):
+                error.hint = f"{error.hint} Not all could be taken back: run the command again."
             raise
+
+
+def temporary_files(*folders: Path) -> list[Path]:
+    found: list[Path] = []
+    for folder in folders:
+        with suppress(OSError):
+            found += folder.glob(f".gpufit-{'[0-9a-f]' * 12}.tmp")
+    return found
+
+
+def discard(path: Path) -> None:
+    with suppress(OSError):
+        path.unlink()
+
+
+def _stage(write: Write, cleanup: ExitStack) -> Path:
+    """Return a temporary file beside the destination, with the content, owner and mode."""
+    destination = real_path(write.path)
+    temporary = destination.with_name(f".gpufit-{os.urandom(6).hex()}.tmp")
+    cleanup.callback(discard, temporary)
+    with explained("write", write.path):
+        old = destination.stat() if destination.exists() else None
+        mode = old.st_mode & 0o777 if old and write.mode is None else write.mode
+        opener = partial(os.open, mode=0o666 if mode is None else mode)
+        with open(temporary, "xb", opener=opener) as file:
+            file.write(write.content)
+            file.flush()
+            os.fsync(file.fileno())
+    if old and sys.platform != "win32":
+        with suppress(OSError):  # only root may give a file away
+            os.chown(temporary, old.st_uid, old.st_gid)
+    if mode is not None:
+        with suppress(OSError):  # some file systems have no modes
+            temporary.chmod(mode)  # puts back what the umask took off
     return temporary
 
 
-def _commit(temporary: Path, write: Write) -> None:
-    if not os.path.lexists(temporary):  # a link leads to a folder where another run may tidy up
-        temporary = _stage(write)
+def _rename(temporary: Path, write: Write) -> None:
     with explained("write", write.path):
-        temporary.replace(through_links(write.path))
+        temporary.replace(real_path(write.path))
     # So that the renames keep their order through a power cut. Windows cannot open a folder.
     with suppress(OSError):
         folder = os.open(temporary.parent, os.O_RDONLY)
@@ -96,19 +89,14 @@ def _commit(temporary: Path, write: Write) -> None:
             os.close(folder)
 
 
-def _undo(done: list[tuple[Write, bytes | None]]) -> bool:
-    # Stopping at a failure leaves a prefix of the writes, as a kill would.
+def _undo(replaced: list[tuple[Path, bytes | None]]) -> bool:
+    """Return whether all was put back. A failure leaves the first few writes, as a kill would."""
     try:
-        for write, before in reversed(done):
+        for path, before in reversed(replaced):
             if before is None:
-                through_links(write.path).unlink()
+                real_path(path).unlink()
             else:
-                write_all([replace(write, content=before, mode=None, optional=False)])
+                write_all([Write(path, before)])
     except (AccessError, OSError):
         return False
     return True
-
-
-def discard(path: Path) -> None:
-    with suppress(OSError):
-        path.unlink()

@@ -1,7 +1,5 @@
 """Write the optimized copy, and remember what it was made from."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -9,7 +7,7 @@ from types import MappingProxyType
 
 from gpufit.core.errors import GpufitError
 from gpufit.output.storage.atomic import Write, write_all
-from gpufit.output.storage.bounds import trust_link
+from gpufit.output.storage.checks import trust_link
 from gpufit.output.storage.files import (
     AccessError,
     digest,
@@ -20,8 +18,8 @@ from gpufit.output.storage.files import (
     read,
     shown,
 )
-from gpufit.output.storage.ledger import open_ledger, telling_news
 from gpufit.output.storage.record import CopyEntry, Record, load
+from gpufit.output.storage.session import Session
 
 
 def save_copy(
@@ -37,7 +35,7 @@ def save_copy(
     force: bool = False,
     companions: Mapping[Path, bytes] = MappingProxyType({}),
 ) -> tuple[str, ...]:
-    """Write `output` and the `companions` that it points at. Returns warnings.
+    """Write `output` and the `companions` that it points at, and return warnings.
 
     Among the copies that share a `group`, `apply` picks the one for the local GPU: of its
     `gpu_kind`, and with `needs_mib` within its free memory.
@@ -62,35 +60,29 @@ def save_copy(
         needs_mib=needs_mib,
     )
     files[output] = output_bytes
-    mode = mode_of(original)
-    for path in files:
-        _protect_original(path, original)
-
-    def protect_foreign() -> None:
-        for path, content in [] if force else files.items():
-            _protect_foreign(path, content, {output.parent, original.parent, cwd})
-
-    protect_foreign()  # so that a refusal makes no folder
-    with telling_news() as news, open_ledger(output.parent, [original.parent, cwd], news) as ledger:
-        protect_foreign()
-        records = [*ledger.others, ledger.main]
+    mode, folders = mode_of(original), {output.parent, original.parent, cwd}
+    _check_overwrites(files, original, folders, force)  # so that a refusal makes no folder
+    with Session() as session:
+        session.lock(output.parent, folders)
+        _check_overwrites(files, original, folders, force)
+        records = [*session.others, session.main]
         for record in records:
             _remember(entry, record, started_here=record.folder == cwd)
             trust_link(record, original)
         # Records first: they keep the earlier hashes, so a kill leaves no file unaccounted for.
         copies = [Write(path, content, mode) for path, content in files.items()]
-        write_all([*ledger.writes(*records), *copies])
-    return tuple(news.warnings)
+        write_all([*session.writes(*records), *copies])
+    return tuple(session.warnings)
 
 
 def was_optimized(path: Path, content: bytes, target: str) -> bool:
-    """Whether the record beside `path` knows `content` as gpufit's output for `target`."""
+    """Return whether the record beside `path` knows `content` as gpufit's output for `target`."""
     sha256, entries = digest(content), _copies_in(locate(path).parent)
     return any(entry.copy_sha256 == sha256 and entry.target == target for entry in entries)
 
 
 def changed_for(path: Path, content: bytes) -> str | None:
-    """The target for which gpufit changed another config into `content`, by the same record."""
+    """Return the target for which gpufit changed another config into `content`, if it did."""
     sha256, entries = digest(content), _copies_in(locate(path).parent)
     return next((e.target for e in entries if e.copy_sha256 == sha256 != e.config_sha256), None)
 
@@ -102,35 +94,32 @@ def _copies_in(folder: Path) -> list[CopyEntry]:
         return []
 
 
-def _protect_original(path: Path, original: Path) -> None:
-    with explained("write", path):
-        if read(path) is not None and path.samefile(original):
+def _check_overwrites(
+    files: Mapping[Path, bytes], original: Path, folders: set[Path], force: bool
+) -> None:
+    """Refuse to overwrite the original or, without `force`, content that gpufit did not write."""
+    for path, content in files.items():
+        existing = read(path)
+        with explained("write", path):
+            if existing is not None and path.samefile(original):
+                raise GpufitError(
+                    "this is the original config, which optimize never overwrites",
+                    "Choose another --output; `gpufit apply` then replaces the original.",
+                    file=shown(path),
+                )
+        if force or existing is None or existing == content:
+            continue
+        entries = [entry for folder in folders for entry in _copies_in(folder)]
+        written = {entry.copy_sha256 for entry in entries if entry.copy == path}
+        written |= {entry.companions[path] for entry in entries if path in entry.companions}
+        if digest(existing) not in written:
             raise GpufitError(
-                "this is the original config, which optimize never overwrites",
-                "Choose another --output; `gpufit apply` then replaces the original.",
+                "this file was edited since gpufit wrote it"
+                if written
+                else "this file exists, and gpufit has no record of writing it",
+                "Move it away, or overwrite it with --force.",
                 file=shown(path),
             )
-
-
-def _protect_foreign(path: Path, content: bytes, folders: set[Path]) -> None:
-    existing = read(path)
-    if existing is None or existing == content:
-        return
-    written = {
-        sha256
-        for folder in folders
-        for entry in _copies_in(folder)
-        for name, sha256 in [(entry.copy, entry.copy_sha256), *entry.companions.items()]
-        if name == path
-    }
-    if digest(existing) not in written:
-        raise GpufitError(
-            "this file was edited since gpufit wrote it"
-            if written
-            else "this file exists, and gpufit has no record of writing it",
-            "Move it away, or overwrite it with --force.",
-            file=shown(path),
-        )
 
 
 def _remember(entry: CopyEntry, record: Record, *, started_here: bool) -> None:

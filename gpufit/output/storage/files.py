@@ -1,6 +1,4 @@
-"""Small facts about files and their names."""
-
-from __future__ import annotations
+"""Read, hash and name files, and turn the system's refusals into errors for the user."""
 
 import hashlib
 import itertools
@@ -19,48 +17,41 @@ _HINTS = {
 }
 
 
-def digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
+class AccessError(GpufitError):
+    """The operating system refused to read or write."""
 
 
-def locate(path: Path) -> Path:
-    """One spelling for each file: the real folder, then the name, which may be a symlink."""
-    return Path(os.path.realpath(path.parent)) / path.name
-
-
-def through_links(path: Path) -> Path:
-    return Path(os.path.realpath(path))
-
-
-def here() -> Path:
+@contextmanager
+def explained(action: str, path: Path) -> Iterator[None]:
+    """Turn an OSError into an AccessError. `action` is "read" or "write"."""
     try:
-        return Path(os.path.realpath(Path.cwd()))
-    except OSError:
-        raise GpufitError("the current folder no longer exists", "Change to another.") from None
-
-
-def shown(path: Path) -> Path:
-    """The path as a message gives it: relative, if it lies under the current folder."""
-    return path.relative_to(here()) if here() in path.parents else path
-
-
-def command(name: str, path: Path, *flags: str) -> list[str]:
-    """The words of a gpufit command on `path`, for an error's choices."""
-    return ["gpufit", name, as_argument(str(shown(path))), *flags]
+        yield
+    except OSError as error:
+        message = f"cannot {action}: {error.strerror or error}"
+        raise AccessError(message, _HINTS[action], file=shown(path)) from error
 
 
 def read(path: Path, limit: int | None = None) -> bytes | None:
-    """The content, or None if there is no such file."""
+    """Return the content, or None if there is no such file."""
     with explained("read", path):
         try:
             status = path.stat()
             if not stat.S_ISREG(status.st_mode):
                 raise GpufitError("not a regular file", "Give a file's path.", file=shown(path))
             if limit is not None and status.st_size > limit:
-                raise GpufitError("far too large", "Check the path.", file=shown(path))
+                raise GpufitError("the file is too large", "Check the path.", file=shown(path))
             return path.read_bytes()
         except (FileNotFoundError, NotADirectoryError):
             return None
+
+
+def digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def file_digest(path: Path) -> str | None:
+    content = read(path)
+    return None if content is None else digest(content)
 
 
 def mode_of(path: Path) -> int:
@@ -68,24 +59,34 @@ def mode_of(path: Path) -> int:
         return path.stat().st_mode & 0o777
 
 
-def unused_name(path: Path) -> Path:
-    """`path` if it is free, or else the first free one of `path.2`, `path.3`..."""
-    numbered = (path.with_name(f"{path.name}.{number}") for number in itertools.count(2))
-    return next(name for name in itertools.chain([path], numbered) if not os.path.lexists(name))
+def real_path(path: Path) -> Path:
+    return Path(os.path.realpath(path))  # Path.resolve raises on a loop of links
 
 
-def new_backup_path(config: Path) -> Path:
-    return unused_name(config.with_name(f"{config.name}.backup"))
+def locate(path: Path) -> Path:
+    """Return the one spelling of a file: its real folder, then its name, which may be a link."""
+    return real_path(path.parent) / path.name
 
 
-class AccessError(GpufitError):
-    """The operating system refused to read or write."""
-
-
-@contextmanager
-def explained(action: str, path: Path) -> Iterator[None]:
+def here() -> Path:
     try:
-        yield
-    except OSError as error:
-        message = f"cannot {action}: {error.strerror or error}"
-        raise AccessError(message, _HINTS[action], file=shown(path)) from error
+        return real_path(Path.cwd())
+    except OSError:
+        raise GpufitError("the current folder no longer exists", "Change to another.") from None
+
+
+def shown(path: Path) -> Path:
+    """Return the path for a message: relative, if it lies under the current folder."""
+    return path.relative_to(here()) if here() in path.parents else path
+
+
+def command(name: str, path: Path, *flags: str) -> list[str]:
+    """Return the words of a gpufit command on `path`, for an error's choices."""
+    return ["gpufit", name, as_argument(str(shown(path))), *flags]
+
+
+def unused_name(path: Path, suffix: str) -> Path:
+    """Return the first free one of `<path><suffix>`, `<path><suffix>.2`, `<path><suffix>.3`..."""
+    numbers = itertools.chain([""], (f".{number}" for number in itertools.count(2)))
+    names = (path.with_name(path.name + suffix + number) for number in numbers)
+    return next(name for name in names if not os.path.lexists(name))

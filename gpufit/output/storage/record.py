@@ -1,24 +1,23 @@
 """The record of one folder, .gpufit/record.json. Every later gpufit must read this format.
 
-Paths are absolute in memory and relative to the folder on disk.
+The fields of the entries are the keys on disk. Paths are absolute in memory, and relative to the
+folder on disk.
 """
-
-from __future__ import annotations
 
 import json
 import os
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, is_dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, get_args, get_origin
 
 from gpufit.core.errors import GpufitError
-from gpufit.output.storage.files import AccessError, digest, read, shown
+from gpufit.output.storage.atomic import Write
+from gpufit.output.storage.files import AccessError, read, shown
 
 VERSION = 1
+DAMAGE = (ValueError, KeyError, TypeError, RecursionError)  # what parsing a damaged file raises
 _MOST_BYTES = 2**26  # well over 100,000 entries
-_OPTIONAL: dict[str, Any] = {"group": str, "gpu_kind": str, "needs_mib": int}  # in a copy's entry
-_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -44,8 +43,11 @@ class ApplyEntry:
     config: Path
     before_sha256: str
     after_sha256: str
-    backup: Path | None
+    backup: str | None  # a name beside the config
     started_here: bool = field(default=False, compare=False)
+
+    def __post_init__(self) -> None:
+        backup_path(self.config, self.backup)
 
 
 @dataclass
@@ -55,24 +57,31 @@ class Record:
     folder: Path
     copies: list[CopyEntry] = field(default_factory=list)
     applies: list[ApplyEntry] = field(default_factory=list)
-    links: dict[Path, str] = field(default_factory=dict)  # see bounds.py
+    links: dict[Path, str] = field(default_factory=dict)  # see checks.trust_link
     damaged: bool = False
 
     @property
     def path(self) -> Path:
-        return self.folder / ".gpufit" / "record.json"
+        return own_file(self.folder, "record.json")
 
     def applies_to(self, config: Path) -> list[ApplyEntry]:
         return [entry for entry in self.applies if entry.config == config]
 
-    def forget(self, config: Path, keep: int) -> bool:
-        """Drop all but the config's first `keep` applies. Returns whether there were more."""
+    def forget_applies(self, config: Path, keep: int) -> bool:
+        """Drop all but the config's first `keep` applies, and return whether there were more."""
         dropped = [i for i, entry in enumerate(self.applies) if entry.config == config][keep:]
         self.applies = [entry for i, entry in enumerate(self.applies) if i not in dropped]
         return bool(dropped)
 
+    def as_write(self, optional: bool = False) -> Write:
+        data = {"version": VERSION, "copies": self.copies, "applies": self.applies}
+        if self.links:
+            data["links"] = self.links
+        text = json.dumps(_to_json(data, self.folder), indent=2)
+        return Write(self.path, f"{text}\n".encode(), optional=optional)
+
     def missing(self, message: str, hint: str, file: Path | None = None) -> GpufitError:
-        """The error for an entry that is not here, which damage would explain."""
+        """Return the error for an entry that is not here, or for the damage that explains it."""
         if not self.damaged:
             return GpufitError(message, hint, file=file and shown(file))
         return GpufitError(
@@ -83,10 +92,20 @@ class Record:
         )
 
 
-def best_entry(entries: list[CopyEntry], content: bytes | None) -> CopyEntry:
-    """The newest entry that accounts for the copy's content, or else the newest."""
-    sha256 = None if content is None else digest(content)
-    return ([entry for entry in entries if entry.copy_sha256 == sha256] or entries)[-1]
+def own_file(folder: Path, name: str) -> Path:
+    return folder / ".gpufit" / name
+
+
+def backup_path(config: Path, name: str | None) -> Path | None:
+    """Return the backup of this name. Backups get deleted, so no other name may pass for one."""
+    if name is not None and not re.fullmatch(re.escape(config.name) + r"\.backup(\.\d+)?", name):
+        raise ValueError(name)
+    return config.with_name(name) if name else None
+
+
+def best_entry(entries: list[CopyEntry], copy_sha256: str | None) -> CopyEntry:
+    """Return the newest entry that accounts for the copy's content, or else the newest."""
+    return ([entry for entry in entries if entry.copy_sha256 == copy_sha256] or entries)[-1]
 
 
 def load(folder: Path) -> Record:
@@ -101,100 +120,46 @@ def load(folder: Path) -> Record:
         return record
     try:
         data = json.loads(content)
-        version = _typed(data["version"], int)
-        if version > VERSION:
+        if (version := from_json(int, data["version"], folder)) > VERSION:
             raise GpufitError(
                 f"this record has format version {version}; this gpufit reads version {VERSION}",
                 "A newer gpufit wrote it. Upgrade gpufit.",
                 file=shown(record.path),
             )
-        copies = [_parse_copy(item, folder) for item in _typed(data["copies"], list)]
-        applies = [_parse_apply(item, folder) for item in _typed(data["applies"], list)]
-        links = _parse_hashes(data.get("links", {}), folder)
-    except (ValueError, KeyError, TypeError, RecursionError):
+        record.copies = from_json(list[CopyEntry], data["copies"], folder)
+        record.applies = from_json(list[ApplyEntry], data["applies"], folder)
+        record.links = from_json(dict[Path, str], data.get("links", {}), folder)
+    except DAMAGE:
         return Record(folder, damaged=True)
-    return Record(folder, copies, applies, links)
+    return record
 
 
-def dump(record: Record) -> bytes:
-    def name(path: Path) -> str:
-        try:
-            return Path(os.path.relpath(path, record.folder)).as_posix()
-        except ValueError:  # no relative path leads to another Windows drive
-            return path.as_posix()
-
-    copies = [
-        {
-            "config": name(entry.config),
-            "config_sha256": entry.config_sha256,
-            "copy": name(entry.copy),
-            "copy_sha256": entry.copy_sha256,
-            "target": entry.target,
-            "companions": {name(path): sha256 for path, sha256 in entry.companions.items()},
-            "started_here": entry.started_here,
-            **{key: value for key in _OPTIONAL if (value := getattr(entry, key)) is not None},
-        }
-        for entry in record.copies
-    ]
-    applies = [
-        {
-            "config": name(entry.config),
-            "before_sha256": entry.before_sha256,
-            "after_sha256": entry.after_sha256,
-            "backup": entry.backup and entry.backup.name,
-            "started_here": entry.started_here,
-        }
-        for entry in record.applies
-    ]
-    data = {"version": VERSION, "copies": copies, "applies": applies}
-    if record.links:
-        data["links"] = {name(path): stamp for path, stamp in record.links.items()}
-    return f"{json.dumps(data, indent=2)}\n".encode()
-
-
-def is_backup_name(name: str, config: str) -> bool:
-    """Backups get deleted, so nothing but one beside its config may pass for one."""
-    return bool(re.fullmatch(re.escape(config) + r"\.backup(\.\d+)?", name))
-
-
-def _parse_copy(item: Any, folder: Path) -> CopyEntry:
-    return CopyEntry(
-        config=_parse_path(item["config"], folder),
-        config_sha256=_typed(item["config_sha256"], str),
-        copy=_parse_path(item["copy"], folder),
-        copy_sha256=_typed(item["copy_sha256"], str),
-        target=_typed(item["target"], str),
-        companions=_parse_hashes(item["companions"], folder),
-        started_here=_typed(item["started_here"], bool),
-        **{name: _typed(item[name], kind) for name, kind in _OPTIONAL.items() if name in item},
-    )
-
-
-def _parse_apply(item: Any, folder: Path) -> ApplyEntry:
-    config, backup = _parse_path(item["config"], folder), item["backup"]
-    if backup is not None and not is_backup_name(backup, config.name):
-        raise ValueError(backup)
-    return ApplyEntry(
-        config=config,
-        before_sha256=_typed(item["before_sha256"], str),
-        after_sha256=_typed(item["after_sha256"], str),
-        backup=backup and config.with_name(backup),
-        started_here=_typed(item["started_here"], bool),
-    )
-
-
-def _parse_hashes(item: Any, folder: Path) -> dict[Path, str]:
-    pairs = _typed(item, dict).items()
-    return {_parse_path(name, folder): _typed(sha256, str) for name, sha256 in pairs}
-
-
-def _parse_path(name: Any, folder: Path) -> Path:
-    if b"\0" in os.fsencode(_typed(name, str)):
-        raise ValueError(name)
-    return Path(os.path.normpath(folder / name))
-
-
-def _typed(value: Any, kind: type[_T]) -> _T:
+def from_json(kind: Any, value: Any, folder: Path) -> Any:
+    """Return `value` as the type `kind`, or raise one of DAMAGE."""
+    container, inner = get_origin(kind), get_args(kind)
+    if kind is Path and isinstance(value, str) and b"\0" not in os.fsencode(value):
+        return Path(os.path.normpath(folder / value))
+    if container is list and isinstance(value, list):
+        return [from_json(inner[0], item, folder) for item in value]
+    if container is dict and isinstance(value, dict):
+        return {from_json(Path, k, folder): from_json(str, v, folder) for k, v in value.items()}
+    if isinstance(kind, type) and is_dataclass(kind) and isinstance(value, dict):
+        given = [each for each in fields(kind) if each.name in value]
+        return kind(**{each.name: from_json(each.type, value[each.name], folder) for each in given})
     if not isinstance(value, kind):
         raise TypeError(value)
+    return value
+
+
+def _to_json(value: Any, folder: Path) -> Any:
+    if is_dataclass(value):  # without the optional fields that are unset
+        optional = [each.name for each in fields(value) if each.default is None]
+        value = {k: v for k, v in vars(value).items() if v is not None or k not in optional}
+    if isinstance(value, dict):
+        return {_to_json(k, folder): _to_json(v, folder) for k, v in value.items()}
+    if isinstance(value, list):
+        return [_to_json(item, folder) for item in value]
+    if isinstance(value, Path):
+        same_drive = value.drive.lower() == folder.drive.lower()  # else no relative path exists
+        return (Path(os.path.relpath(value, folder)) if same_drive else value).as_posix()
     return value

@@ -1,7 +1,5 @@
 """Recognise copies by their names alone, as in a fresh clone, which has no record."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Callable, Collection
@@ -29,19 +27,17 @@ class NamedCopy:
 
 
 def named_copies(folder: Path, known: KnownTargets) -> list[NamedCopy]:
-    """Without the companions, which are named alike but only serve the copy that names them."""
-    copies = []
-    for path in _files(folder, _ANY_COPY):
-        if options := readings(path):
-            copies.append(_likeliest(options, known))
+    """Return the folder's copies, without the companions that serve another copy."""
+    splits = map(split_name, _files(folder, _ANY_COPY))
+    copies = [_likeliest(options, known) for options in splits if options]
     if not copies:
         return []
     texts = {path: _text(path) for path in _copies_around(folder)}
     return [named for named in copies if not _is_companion(named.copy, texts)]
 
 
-def readings(copy: Path) -> list[NamedCopy]:
-    """Each way to split the name into a file that exists and a target, longest stem first."""
+def split_name(copy: Path) -> list[NamedCopy]:
+    """Return each way to read the name as an existing file and a target, longest stem first."""
     name = _NAME.fullmatch(copy.name)
     if not name:
         return []
@@ -49,7 +45,7 @@ def readings(copy: Path) -> list[NamedCopy]:
     found = []
     for cut in reversed(range(1, len(words))):
         config, target = copy.parent / ("_".join(words[:cut]) + suffix), "_".join(words[cut:])
-        if _SLUG.fullmatch(target) and _is_file(config):
+        if _SLUG.fullmatch(target) and os.path.isfile(config):  # noqa: PTH113  # never raises
             found.append(NamedCopy(config, copy, target))
     return found
 
@@ -63,7 +59,7 @@ def _likeliest(options: list[NamedCopy], known: KnownTargets) -> NamedCopy:
 
 
 def _copies_around(folder: Path) -> set[Path]:
-    """A companion lies beside its own original, which may be elsewhere in the project."""
+    """Return the copies that may name a companion in `folder`. They can be in other folders."""
     above = [folder, *folder.parents]
     roots = [path for path in above if os.path.lexists(path / ".git")]
     root = roots[0] if roots else here() if here() in above else folder
@@ -72,7 +68,7 @@ def _copies_around(folder: Path) -> set[Path]:
         for top in above[: above.index(root) + 1]
         for depth in ("", "*/", "*/*/")  # no deeper, where a data set may lie
         for path in _files(top, depth + _ANY_COPY)
-        if readings(path)
+        if split_name(path)
     }
 
 
@@ -91,10 +87,6 @@ def _text(path: Path) -> bytes:
 
 def _files(folder: Path, pattern: str) -> list[Path]:
     try:
-        return sorted(filter(_is_file, folder.glob(pattern)))
+        return sorted(filter(os.path.isfile, folder.glob(pattern)))
     except OSError:
         return []
-
-
-def _is_file(path: Path) -> bool:
-    return os.path.isfile(path)  # noqa: PTH113  # this one never raises

@@ -1,6 +1,4 @@
-"""Work out which copy `apply` means."""
-
-from __future__ import annotations
+"""Select the copy that `apply` means: by the record, the names of files and this GPU."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -10,8 +8,8 @@ from functools import partial
 from pathlib import Path
 
 from gpufit.core.errors import GpufitError
-from gpufit.output.storage.files import command, here, read, shown
-from gpufit.output.storage.naming import KnownTargets, NamedCopy, named_copies
+from gpufit.output.storage.copy_names import KnownTargets, NamedCopy, named_copies
+from gpufit.output.storage.files import command, file_digest, here, read, shown
 from gpufit.output.storage.record import CopyEntry, Record, best_entry, load
 
 Choice = CopyEntry | NamedCopy
@@ -32,13 +30,13 @@ def no_gpu() -> LocalGpu:
     raise GpufitError("no NVIDIA GPU was found")
 
 
-def choose(file: Path | None, local: FindGpu, known: KnownTargets) -> Choice:
-    """By the record where it has a say, and else by the names of the files."""
+def choose_copy(file: Path | None, local: FindGpu, known: KnownTargets) -> Choice:
+    """Return the copy by the record, or by the names of the files where the record has none."""
     record = load(here() if file is None else file.parent)
     if file is None:
         entries = [entry for entry in record.copies if entry.started_here] or record.copies
     elif as_copy := [entry for entry in record.copies if entry.copy == file]:
-        return best_entry(as_copy, read(file))
+        return best_entry(as_copy, file_digest(file))
     else:
         entries = [entry for entry in record.copies if entry.config == file]
     if not entries:
@@ -74,8 +72,8 @@ def _by_name(file: Path | None, record: Record, local: FindGpu, known: KnownTarg
     )
 
 
-def shortfall(choice: Choice, local: FindGpu) -> str | None:
-    """A warning, if this machine has a GPU and the copy is known to need more than it has free."""
+def memory_warning(choice: Choice, local: FindGpu) -> str | None:
+    """Return a warning if the copy is known to need more than this machine's GPU has free."""
     with suppress(GpufitError):
         if isinstance(choice, CopyEntry) and choice.needs_mib:
             free_mib = local().free_mib
@@ -88,24 +86,22 @@ def shortfall(choice: Choice, local: FindGpu) -> str | None:
 
 
 def _best_of_group(entries: Sequence[CopyEntry], gpu: LocalGpu) -> Sequence[Choice]:
-    """Two people may have one model of GPU with different memory free, or two alike models."""
+    """Return the best copy for this GPU, if any is for its model or for a like one.
+
+    Two people may have one model of GPU, with different amounts of memory free.
+    """
 
     def rank(entry: CopyEntry) -> tuple[bool, bool, int, bool]:
         needs = entry.needs_mib or 0
-        fits = needs <= gpu.free_mib
-        return (
-            fits,
-            entry.gpu_kind == gpu.kind,
-            needs if fits else -needs,
-            entry.target == gpu.target,
-        )
+        fits, same_kind = needs <= gpu.free_mib, entry.gpu_kind == gpu.kind
+        return fits, same_kind, needs if fits else -needs, entry.target == gpu.target
 
     matches = [e for e in entries if e.target == gpu.target or e.gpu_kind == gpu.kind]
     return sorted(matches, key=rank)[-1:]
 
 
 def _named_for(copies: Sequence[NamedCopy], known: KnownTargets, gpu: LocalGpu) -> Sequence[Choice]:
-    """With those from profile files of this model, whose names add the file's."""
+    """Return the copies named for this GPU, alone or followed by the name of a profile file."""
     return [
         named
         for named in copies
@@ -120,6 +116,7 @@ def _for_this_gpu(
     local: FindGpu,
     *flags: str,
 ) -> Choice:
+    """Return the one copy that matches this GPU, or raise an error that lists the choices."""
     try:
         gpu = local()
     except GpufitError as error:
