@@ -100,6 +100,33 @@ def test_a_second_copy_of_the_same_original_asks_for_a_restore(optimize):
     assert apply(first).changed
 
 
+def test_a_copy_that_was_made_again_from_the_applied_config_still_applies(config, optimize):
+    optimize()
+    apply()
+    optimize()
+    restore()
+    assert apply().changed
+    assert config.read_bytes() == b"smaller"
+
+
+def test_a_companion_that_is_named_leads_to_its_copy(optimize):
+    optimize(companions={Path("zero.json"): b"zero"})
+    with pytest.raises(GpufitError, match="goes with") as caught:
+        apply(Path("zero.json"), force=True)
+    assert caught.value.choices == [["gpufit", "apply", "copy.json"]]
+
+
+@pytest.mark.parametrize("name", ["config.json.backup", "confg.json"])
+def test_restore_of_another_file_offers_the_applied_configs(optimize, snapshot, name):
+    optimize()
+    apply()
+    before = snapshot()
+    with pytest.raises(GpufitError, match="left to undo") as caught:
+        restore(Path(name), force=True)
+    assert caught.value.choices == [["gpufit", "restore", "config.json"]]
+    assert snapshot() == before
+
+
 @pytest.mark.parametrize("name", ["config.json", "copy.json"])
 def test_apply_names_a_file_that_is_gone(optimize, name):
     optimize()

@@ -1,9 +1,13 @@
 """Writes that the system really refuses, and rivals, each in a real child process."""
 
 import ctypes
+import errno
 import os
+import tempfile
 from functools import partial
 from pathlib import Path
+
+import pytest
 
 from gpufit.core.errors import GpufitError
 from gpufit.output.storage import apply, restore, save_copy
@@ -13,6 +17,8 @@ from tests.output.children import posix_only, run, start
 
 pytestmark = posix_only
 
+OWNER, COLLEAGUE, TEAM = 1001, 1002, 500
+
 
 def obeying_modes(action, *arguments, **options):
     # Root ignores modes unless it gives up its capabilities; 0x20080522 is their ABI version.
@@ -20,6 +26,15 @@ def obeying_modes(action, *arguments, **options):
         header, none = (ctypes.c_uint32 * 2)(0x20080522), (ctypes.c_uint32 * 6)()
         assert ctypes.CDLL(None).capset(header, none) == 0
     return action(*arguments, **options)
+
+
+def as_user(user, action):
+    """Each user has a group of the same number, and is in the TEAM."""
+    os.setgroups([TEAM])
+    os.setgid(user)
+    os.setuid(user)
+    os.umask(0o002)
+    return action()
 
 
 def on_a_small_disk(action, *arguments):
@@ -70,6 +85,57 @@ def test_a_read_only_folder_gives_one_error_and_output_gets_round_it(config, opt
         assert list(config.parent.iterdir()) == [config]
     finally:
         config.parent.chmod(0o755)
+
+
+@pytest.fixture
+def team_config(monkeypatch):
+    """A config that only its owner and the team can read, outside pytest's private folder."""
+    if os.getuid() != 0:
+        pytest.skip("only root can act as several users")
+    with tempfile.TemporaryDirectory() as folder, monkeypatch.context() as patch:
+        patch.chdir(folder)
+        config = Path("config.json")
+        config.write_bytes(b"original")
+        for path, mode in ((Path(), 0o770), (config, 0o660)):
+            os.chown(path, OWNER, TEAM)
+            path.chmod(mode)
+        yield config
+
+
+@pytest.mark.parametrize("users", [(0, 0, OWNER), (0, OWNER, 0), (COLLEAGUE,) * 3])
+def test_files_stay_with_the_team_whoever_runs_gpufit(team_config, users):
+    optimize = partial(save_copy, team_config, b"original", Path("copy.json"), b"new", target="t4")
+    for user, action in zip(users, (optimize, apply, restore), strict=True):
+        assert "result" in run(partial(as_user, user, action))
+        assert {path.stat().st_gid for path in Path().iterdir()} == {TEAM}
+    assert team_config.read_bytes() == b"original"
+
+
+def test_a_config_that_is_mounted_by_itself_is_explained(config, optimize, snapshot, monkeypatch):
+    def replace(source, destination, real=Path.replace):
+        if destination == config:  # as Linux answers for a mount point
+            raise OSError(errno.EBUSY, os.strerror(errno.EBUSY))
+        return real(source, destination)
+
+    optimize()
+    before = snapshot()
+    monkeypatch.setattr(Path, "replace", replace)
+    with pytest.raises(GpufitError, match=r"config\.json: cannot write") as caught:
+        apply()
+    assert "Mount its folder" in caught.value.hint
+    assert snapshot() == before
+
+
+@pytest.mark.parametrize("error", [NotImplementedError(), OSError(errno.ENOLCK, "No locks")])
+def test_a_file_system_with_no_locks_is_named_as_the_cause(optimize, snapshot, monkeypatch, error):
+    def refuse(*_):
+        raise error
+
+    before = snapshot()
+    monkeypatch.setattr("filelock.FileLock.__enter__", refuse)
+    with pytest.raises(GpufitError, match=r"lock: cannot lock: .*[Nn]o locks"):
+        optimize()
+    assert snapshot() == before
 
 
 def test_eight_at_once_lose_no_entry_make_one_backup_and_restore_once(config, optimize):

@@ -1,5 +1,6 @@
 import hashlib
 import json
+import sys
 from pathlib import Path
 
 import pytest
@@ -210,6 +211,17 @@ def test_a_link_that_was_optimized_is_trusted_until_it_is_replaced(
     Path(config.name).symlink_to(outside.rename(outside.with_name("other.json")))
     with pytest.raises(GpufitError, match="outside its folder"):
         apply()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a link's change time")
+def test_a_link_that_an_earlier_release_trusted_is_still_trusted(config, outside):
+    """Spelled out, since no fixture can keep an inode."""
+    config.unlink()
+    config.symlink_to(outside)
+    link, folder = config.lstat(), outside.parent.stat()
+    identity = f"({link.st_ino}, {link.st_ctime_ns}, {folder.st_ino}, 'outside.json')"
+    plant({**version_1(), "applies": [], "links": {"config.json": sha256(identity.encode())}})
+    assert apply().changed
 
 
 @pytest.mark.parametrize("route", ["../outside.json", "up/outside.json", "link.json"])

@@ -4,18 +4,10 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gpufit.output.storage.atomic import Write, discard, write_all
+from gpufit.output.storage.atomic import Write, discard, write_all, write_like
 from gpufit.output.storage.checks import checked_contents, trust_link
 from gpufit.output.storage.copy_names import KnownTargets
-from gpufit.output.storage.files import (
-    AccessError,
-    digest,
-    here,
-    locate,
-    mode_of,
-    shown,
-    unused_name,
-)
+from gpufit.output.storage.files import AccessError, digest, here, locate, shown, unused_name
 from gpufit.output.storage.journal import Journal, discard_spare_backup, journal_path
 from gpufit.output.storage.record import ApplyEntry, backup_path, load
 from gpufit.output.storage.selection import FindGpu, choose_copy, memory_warning, no_gpu
@@ -80,7 +72,7 @@ def _replace(config: Path, old: bytes, new: bytes, backup: bool, session: Sessio
             *session.writes(*session.others),  # they lead the next command to the journal
             journal.as_write(config.parent),
             *session.writes(session.main),
-            *([Write(saved, old, mode_of(config))] if saved else []),
+            *([write_like(config, saved, old)] if saved else []),
             Write(config, new),  # last: whenever it is new, its backup and the record exist
         ]
     )

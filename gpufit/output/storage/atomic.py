@@ -1,14 +1,13 @@
 """Write several files so that a failure changes none, and a kill leaves each wholly old or new."""
 
 import os
-import sys
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from gpufit.output.storage.files import AccessError, explained, read, real_path
+from gpufit.output.storage.files import AccessError, copy_owner, explained, read, real_path
 
 
 @dataclass(frozen=True)
@@ -17,6 +16,13 @@ class Write:
     content: bytes
     mode: int | None = None  # None keeps an existing file's
     optional: bool = False  # left out if its folder cannot be written
+    owner_from: Path | None = None  # None keeps an existing file's
+
+
+def write_like(original: Path, path: Path, content: bytes) -> Write:
+    """Return the write of a copy or a backup, which the same people can read as `original`."""
+    with explained("read", original):
+        return Write(path, content, original.stat().st_mode & 0o777, owner_from=original)
 
 
 def write_all(writes: Sequence[Write]) -> None:
@@ -61,16 +67,15 @@ def _stage(write: Write, cleanup: ExitStack) -> Path:
     temporary = destination.with_name(f".gpufit-{os.urandom(6).hex()}.tmp")
     cleanup.callback(discard, temporary)
     with explained("write", write.path):
-        old = destination.stat() if destination.exists() else None
-        mode = old.st_mode & 0o777 if old and write.mode is None else write.mode
+        mode = write.mode
+        if mode is None and destination.exists():
+            mode = destination.stat().st_mode & 0o777
         opener = partial(os.open, mode=0o666 if mode is None else mode)
         with open(temporary, "xb", opener=opener) as file:
             file.write(write.content)
             file.flush()
             os.fsync(file.fileno())
-    if old and sys.platform != "win32":
-        with suppress(OSError):  # only root may give a file away
-            os.chown(temporary, old.st_uid, old.st_gid)
+    copy_owner(write.owner_from or destination, temporary)
     if mode is not None:
         with suppress(OSError):  # some file systems have no modes
             temporary.chmod(mode)  # puts back what the umask took off

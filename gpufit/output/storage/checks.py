@@ -36,7 +36,7 @@ def checked_contents(
     if old is None:
         hint = f"Use {shown(copy)} as it is."
         raise GpufitError("this config no longer exists", hint, file=shown(config))
-    entry = _own_entry(record, config, choice, new) if isinstance(choice, CopyEntry) else None
+    entry = _own_entry(record, choice, old, new) if isinstance(choice, CopyEntry) else None
     if old == new:
         return old, new
     if named != config:
@@ -101,13 +101,16 @@ def _check_copy_outside(config: Path, copy: Path) -> None:
         )
 
 
-def _own_entry(record: Record, config: Path, choice: CopyEntry, content: bytes) -> CopyEntry:
+def _own_entry(record: Record, choice: CopyEntry, old: bytes, new: bytes) -> CopyEntry:
     """Return the copy's entry in the config's own record, which alone can allow the apply."""
+    config = locate(choice.config)
     entries = [e for e in record.copies if (e.config, e.copy) == (config, choice.copy)]
     if not any(entry.copy_sha256 == choice.copy_sha256 for entry in entries):
         message = f"the record beside this config does not know {shown(choice.copy)}"
         raise record.missing(message, "Run `gpufit optimize` on it again.", config)
-    return best_entry(entries, digest(content))
+    # One content can come from two versions of a config: an applied config gives itself again.
+    exact = [e for e in entries if (e.config_sha256, e.copy_sha256) == (digest(old), digest(new))]
+    return best_entry(exact or entries, digest(new))
 
 
 def _check_unchanged(entry: CopyEntry, old_sha256: str, new_sha256: str, record: Record) -> None:

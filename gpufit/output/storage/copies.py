@@ -6,18 +6,9 @@ from pathlib import Path
 from types import MappingProxyType
 
 from gpufit.core.errors import GpufitError
-from gpufit.output.storage.atomic import Write, write_all
+from gpufit.output.storage.atomic import write_all, write_like
 from gpufit.output.storage.checks import trust_link
-from gpufit.output.storage.files import (
-    AccessError,
-    digest,
-    explained,
-    here,
-    locate,
-    mode_of,
-    read,
-    shown,
-)
+from gpufit.output.storage.files import AccessError, digest, explained, here, locate, read, shown
 from gpufit.output.storage.record import CopyEntry, Record, load
 from gpufit.output.storage.session import Session
 
@@ -60,7 +51,8 @@ def save_copy(
         needs_mib=needs_mib,
     )
     files[output] = output_bytes
-    mode, folders = mode_of(original), {output.parent, original.parent, cwd}
+    copies = [write_like(original, path, content) for path, content in files.items()]
+    folders = {output.parent, original.parent, cwd}
     _check_overwrites(files, original, folders, force)  # so that a refusal makes no folder
     with Session() as session:
         session.lock(output.parent, folders)
@@ -70,7 +62,6 @@ def save_copy(
             _remember(entry, record, started_here=record.folder == cwd)
             trust_link(record, original)
         # Records first: they keep the earlier hashes, so a kill leaves no file unaccounted for.
-        copies = [Write(path, content, mode) for path, content in files.items()]
         write_all([*session.writes(*records), *copies])
     return tuple(session.warnings)
 

@@ -1,11 +1,13 @@
 """Read, hash and name files, and turn the system's refusals into errors for the user."""
 
+import errno
 import hashlib
 import itertools
 import os
 import stat
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from gpufit.core.errors import GpufitError
@@ -14,7 +16,12 @@ from gpufit.core.text import as_argument
 _HINTS = {
     "read": "Check the path and its permissions.",
     "write": "Check the permissions and the free space. optimize writes elsewhere with --output.",
+    "lock": "You must be allowed to write in .gpufit, on a file system that has locks.",
 }
+_MOUNTED_HINT = (
+    "A file that is mounted by itself, as in a container, cannot be replaced in one step. "
+    "Mount its folder instead, or train with the optimized copy."
+)
 
 
 class AccessError(GpufitError):
@@ -23,12 +30,13 @@ class AccessError(GpufitError):
 
 @contextmanager
 def explained(action: str, path: Path) -> Iterator[None]:
-    """Turn an OSError into an AccessError. `action` is "read" or "write"."""
+    """Turn an OSError into an AccessError. `action` is "read", "write" or "lock"."""
     try:
         yield
     except OSError as error:
         message = f"cannot {action}: {error.strerror or error}"
-        raise AccessError(message, _HINTS[action], file=shown(path)) from error
+        hint = _MOUNTED_HINT if (action, error.errno) == ("write", errno.EBUSY) else _HINTS[action]
+        raise AccessError(message, hint, file=shown(path)) from error
 
 
 def read(path: Path, limit: int | None = None) -> bytes | None:
@@ -54,9 +62,17 @@ def file_digest(path: Path) -> str | None:
     return None if content is None else digest(content)
 
 
-def mode_of(path: Path) -> int:
-    with explained("read", path):
-        return path.stat().st_mode & 0o777
+def copy_owner(source: Path, path: Path) -> None:
+    """Give `path` the group and the owner of `source`, as far as the system allows."""
+    if sys.platform != "win32":
+        with suppress(OSError):
+            wanted, present = source.stat(), path.lstat()
+            if present.st_uid != os.geteuid():
+                return  # it is another user's
+            if wanted.st_gid != present.st_gid:
+                os.lchown(path, -1, wanted.st_gid)  # any member of the group may
+            if wanted.st_uid != present.st_uid:
+                os.lchown(path, wanted.st_uid, -1)  # only root may
 
 
 def real_path(path: Path) -> Path:

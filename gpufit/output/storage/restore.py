@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpufit.core.errors import GpufitError
-from gpufit.output.storage.atomic import Write, discard, write_all
+from gpufit.output.storage.atomic import Write, discard, write_all, write_like
 from gpufit.output.storage.checks import check_link
 from gpufit.output.storage.copy_names import split_name
 from gpufit.output.storage.files import (
     AccessError,
+    command,
     digest,
     here,
     locate,
-    mode_of,
     read,
     shown,
     unused_name,
@@ -22,6 +22,8 @@ from gpufit.output.storage.files import (
 from gpufit.output.storage.journal import Journal, journal_path
 from gpufit.output.storage.record import ApplyEntry, Record, backup_path, load
 from gpufit.output.storage.session import Session
+
+_BY_HAND = "If .gpufit was deleted, put the .backup file back by hand: it is a plain copy."
 
 
 @dataclass(frozen=True)
@@ -78,9 +80,11 @@ def _undo_last_apply(config: Path, force: bool, session: Session) -> tuple[Path 
     spent = None if _backup_content(entry) is None else backup_path(config, entry.backup)
     if edited and current is not None:
         kept = unused_name(config, ".backup")
-        writes.append(Write(kept, current, mode_of(config)))
-    if changed:
-        writes.append(Write(config, earlier, mode_of(spent) if current is None and spent else None))
+        writes.append(write_like(config, kept, current))
+    if current is None and spent:
+        writes.append(write_like(spent, config, earlier))
+    elif changed:
+        writes.append(Write(config, earlier))
     session.main.forget_applies(config, keep=index)
     backups = (path.name if path else None for path in (kept, spent))
     journal = Journal("restore", config.name, sha256, digest(earlier), index, *backups)
@@ -106,9 +110,8 @@ def _last_applied(session: Session) -> Path:
         beside = load(config.parent)
         if entry in beside.applies or beside.damaged:  # else it was undone from another folder
             return config
-    raise record.missing(
-        "no apply from this folder is left to undo", "Give the path of the config to restore."
-    )
+    hint = f"Give the path of the config to restore. {_BY_HAND}"
+    raise record.missing("no apply from this folder is left to undo", hint)
 
 
 def _config_of(file: Path) -> Path:
@@ -123,8 +126,13 @@ def _config_of(file: Path) -> Path:
 def _applies_to_undo(record: Record, config: Path) -> list[ApplyEntry]:
     if applies := record.applies_to(config):
         return applies
-    hint = "restore only undoes `gpufit apply`; check the path."
-    raise record.missing("no apply to this config is left to undo", hint, config)
+    message = "no apply to this config is left to undo"
+    applied = {entry.config for entry in record.applies if entry.config.parent == record.folder}
+    if applied:
+        choices = [command("restore", path) for path in sorted(applied)]
+        hint = "These configs in its folder can be restored:"
+        raise GpufitError(message, hint, file=shown(config), choices=choices)
+    raise record.missing(message, f"Check the path. {_BY_HAND}", config)
 
 
 def _intact_backup(applies: list[ApplyEntry], force: bool) -> tuple[int, bytes]:

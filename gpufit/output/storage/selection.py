@@ -52,7 +52,14 @@ def choose_copy(file: Path | None, local: FindGpu, known: KnownTargets) -> Choic
 def _by_name(file: Path | None, record: Record, local: FindGpu, known: KnownTargets) -> Choice:
     if file is not None and read(file) is None:
         raise GpufitError("no such file", "Check the path.", file=shown(file))
-    companions = {path for entry in record.copies for path in entry.companions}
+    companions = {path: entry.copy for entry in record.copies for path in entry.companions}
+    if file and file in companions:
+        raise GpufitError(
+            "this file goes with an optimized copy, and never replaces its own original",
+            "Apply the copy that points at it:",
+            file=shown(file),
+            choices=[command("apply", companions[file])],
+        )
     copies = [] if record.damaged else named_copies(record.folder, known)
     copies = [named for named in copies if named.copy not in companions]
     for named in copies:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from gpufit.core.errors import GpufitError
 from gpufit.output.storage.atomic import Write
-from gpufit.output.storage.files import AccessError, explained, here, shown, unused_name
+from gpufit.output.storage.files import AccessError, copy_owner, explained, here, shown, unused_name
 from gpufit.output.storage.journal import needs_recovery, recover
 from gpufit.output.storage.record import Record, load, own_file
 
@@ -90,16 +90,20 @@ class Session:
 
         _make_own_folder(folder)
         # The file stays: a run that had opened it before its removal would lock out nobody.
-        lock = FileLock(own_file(folder, "lock"), timeout=_LOCK_TIMEOUT_SECONDS)
-        with explained("write", folder):
+        lock = own_file(folder, "lock")
+        with explained("lock", lock):
             try:
-                self._locks.enter_context(lock)
+                self._locks.enter_context(FileLock(lock, timeout=_LOCK_TIMEOUT_SECONDS))
+            except NotImplementedError as error:  # older filelocks, where flock is missing
+                raise OSError("this file system has no locks") from error
             except Timeout:
                 raise GpufitError(
                     "another gpufit is still writing in this folder",
                     "Try again when it has finished.",
                     file=shown(folder),
                 ) from None
+        for path in (lock.parent, lock):  # or a run as root would lock the folder's owner out
+            copy_owner(folder, path)
         record = load(folder)
         if config := recover(record, self.warn):
             self.undone.append(config)
