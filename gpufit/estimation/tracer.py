@@ -1,21 +1,31 @@
-"""The parent's end of the worker process, the only place where torch runs."""
+"""The parent's end of the worker process, the only place where torch runs.
+
+They talk over a socket of their own, since anything may print to the worker's standard output:
+a library, a workload, or Python itself as it starts.
+"""
 
 from __future__ import annotations
 
 import os
 import pickle
+import signal
 import subprocess
 import sys
 import tempfile
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import IO
 
-from gpufit.core.errors import EstimateError, GpufitError
+from gpufit.core.errors import EstimateError, GpufitError, WorkerError
 from gpufit.estimation.trace import Request, Trace
 
+# For one reply. The largest trace that virtual_cuda/limits.py allows takes a few minutes.
+TIME_LIMIT_SECONDS = 600
+EXIT_LIMIT_SECONDS = 5
+
 # The worker imports what this process would, but nothing from the folder that it happens to run in.
-_START = "import sys; sys.path[:] = sys.argv[1:]; from gpufit.worker.serve import serve; serve()"
+_START = "import sys; sys.path[:] = sys.argv[2:]; from gpufit.worker.serve import serve; serve()"
+# The signals by which a process ends itself, as a torch that was built for another CPU does.
+_CRASHES = ("SIGABRT", "SIGBUS", "SIGFPE", "SIGILL", "SIGSEGV")
 
 
 class UntraceableError(EstimateError):
@@ -26,45 +36,95 @@ class Tracer:
     """Takes traces in one child process, started when the first is needed."""
 
     def __init__(self) -> None:
-        self._cleanup = ExitStack()
-        self._worker: tuple[subprocess.Popen[bytes], IO[bytes]] | None = None
+        self._worker: _Worker | None = None
 
     def close(self) -> None:
+        if self._worker:
+            self._worker.close()
         self._worker = None
-        with suppress(OSError):  # a dead worker's pipe cannot be flushed
-            self._cleanup.close()
 
     def take(self, request: Request) -> Trace:
-        process, log = self._worker = self._worker or self._start()
-        assert process.stdin
-        assert process.stdout
+        """Return the trace of a request.
+
+        Raises `WorkerError` if the worker is killed or hangs, `UntraceableError` if the fault is
+        in this run, and a plain `EstimateError` if the installed torch can trace nothing.
+        """
+        self._worker = self._worker or _Worker()
         try:
-            pickle.dump((Path.cwd(), request), process.stdin)
-            process.stdin.flush()
-            reply: Trace | GpufitError = pickle.load(process.stdout)
-        except (OSError, EOFError, pickle.UnpicklingError):
-            status = process.wait()
-            log.seek(0)
-            last_lines = log.read().decode(errors="replace").strip().splitlines()[-1:]
+            reply = self._worker.ask(request)
+        except BaseException:  # a reply that came late would be taken for the next one
             self.close()
-            raise EstimateError(
-                ": ".join([f"the tracing process ended with status {status}", *last_lines]),
-                'Check that `python -c "import torch"` works in this environment.',
-            ) from None
+            raise
         if isinstance(reply, GpufitError):
             raise reply
         return reply
 
-    def _start(self) -> tuple[subprocess.Popen[bytes], IO[bytes]]:
-        log = self._cleanup.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-        process = subprocess.Popen(
-            [sys.executable, "-c", _START, *filter(None, sys.path)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=log,
-            # A trace must not take the memory that it is asking about. On Windows "" hides nothing.
-            env=os.environ | {"CUDA_VISIBLE_DEVICES": "-1"},
-        )
-        self._cleanup.enter_context(process)
-        self._cleanup.callback(process.kill)  # it holds nothing worth an orderly exit
-        return process, log
+
+class _Worker:
+    def __init__(self) -> None:
+        import socket  # slow to import, and a command whose traces are cached needs none
+
+        self._has_started = False
+        self._torch_error: EstimateError | None = None
+        ours, theirs = socket.socketpair()
+        with theirs, ExitStack() as cleanup:
+            self._socket = cleanup.enter_context(ours)
+            self._socket.settimeout(TIME_LIMIT_SECONDS)
+            self._replies = cleanup.enter_context(ours.makefile("rb"))
+            self._log = cleanup.enter_context(tempfile.TemporaryFile())
+            theirs.set_inheritable(True)
+            self._process = subprocess.Popen(
+                [sys.executable, "-c", _START, str(theirs.fileno()), *filter(None, sys.path)],
+                stdin=subprocess.DEVNULL,
+                stdout=self._log,
+                stderr=self._log,
+                close_fds=False,  # Windows has no `pass_fds`
+                # A trace must take no memory on the GPU. On Windows "" hides nothing.
+                env=os.environ | {"CUDA_VISIBLE_DEVICES": "-1"},
+            )
+            cleanup.enter_context(self._process)
+            cleanup.callback(self._process.kill)  # it holds nothing worth an orderly exit
+            self._cleanup = cleanup.pop_all()
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+    def ask(self, request: Request) -> Trace | GpufitError:
+        message = pickle.dumps((Path.cwd(), request))
+        try:
+            if not self._has_started:
+                self._torch_error = pickle.load(self._replies)
+                self._has_started = True
+            if self._torch_error:
+                return self._torch_error
+            self._socket.sendall(message)
+            reply: Trace | GpufitError = pickle.load(self._replies)
+        except TimeoutError:
+            raise WorkerError(
+                f"the tracing process gave no answer in {TIME_LIMIT_SECONDS} seconds",
+                "Check that a workload does not wait for data or for other processes.",
+            ) from None
+        except (OSError, EOFError, pickle.UnpicklingError):
+            raise self._reason_for_exit() from None
+        return reply
+
+    def _reason_for_exit(self) -> EstimateError:
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(EXIT_LIMIT_SECONDS)
+        status = self._process.returncode
+        if status is None:
+            return WorkerError("the tracing process closed its connection", "Run gpufit again.")
+        name = {-number: number.name for number in signal.Signals}.get(status)
+        if name and name not in _CRASHES:
+            return WorkerError(
+                f"the tracing process was killed by {name}",
+                "The system may have run out of RAM. Free some, and run gpufit again.",
+            )
+        self._log.seek(0)
+        last_lines = self._log.read().decode(errors="replace").strip().splitlines()[-1:]
+        ending = name or f"status {status}"
+        message = ": ".join([f"the tracing process ended with {ending}", *last_lines])
+        if self._has_started:
+            return WorkerError(message, "Check that the model runs on the CPU without crashing.")
+        hint = 'Check that `python -c "import torch"` works in this environment.'
+        return EstimateError(message, hint)

@@ -62,7 +62,7 @@ def prepare_tracing() -> None:
         raise EstimateError(f"torch {version} cannot trace ({summary(error)})", hint) from None
 
 
-def summary(error: Exception) -> str:
+def summary(error: BaseException) -> str:
     reason = str(error).strip().partition("\n")[0][:300]
     return f"{type(error).__name__}: {reason}"
 

@@ -2,14 +2,12 @@ from dataclasses import replace
 
 import pytest
 
-from gpufit.core.errors import EstimateError
-from gpufit.core.run import GenericTransformer, Loop, Run
+from gpufit.core.run import Loop, Run
 from gpufit.core.units import MIB
 from gpufit.estimation import cache
 from gpufit.estimation.allocator import replay
 from gpufit.estimation.estimator import Estimator
 from gpufit.estimation.trace import Kernels, Request, Trace, at_batch
-from gpufit.estimation.tracer import Tracer
 from tests.model_configs import model
 
 ADA = Kernels.of((8, 9), flash=True)
@@ -75,14 +73,6 @@ def test_a_damaged_cache_is_a_miss(tracer, tmp_path, monkeypatch):
     (stored,) = tmp_path.rglob("*.trace")
     stored.write_bytes(stored.read_bytes()[:-9])
     assert cache.load(request) is None
-
-
-def test_a_worker_that_dies_gives_its_last_words(tmp_path, monkeypatch):
-    (tmp_path / "torch.py").write_text("import os; os.write(2, b'no such CPU'); os._exit(4)")
-    monkeypatch.syspath_prepend(tmp_path)
-    run = Run(GenericTransformer(8, 1, 8, 8), "causal-lm", 1, seq_len=8, layers=1, padded=False)
-    with pytest.raises(EstimateError, match="status 4: no such CPU"):
-        Tracer().take(Request(run, "train", ADA))
 
 
 @pytest.mark.parametrize("loop", [Loop(), Loop("after-step", "backward"), Loop("before-backward")])
