@@ -26,7 +26,9 @@ class Kernels:
     flash: bool
     flash_wide_heads: bool
     cublas_workspace_bytes: int
-    efficient_groups: bool = False  # the memory-efficient kernel takes grouped keys and values
+    # From torch 2.14 (pytorch/pytorch#191085), the memory-efficient kernel takes grouped keys and
+    # values, and both fused kernels take a single key-value head without `enable_gqa`.
+    efficient_groups: bool = False
 
     @classmethod
     def of(cls, capability: tuple[int, int], *, flash: bool) -> Kernels:

@@ -1,6 +1,7 @@
 """Scaled dot-product attention by the kernel that the target GPU would choose.
 
-The conditions are those of torch's aten/src/ATen/native/transformers/cuda/sdp_utils.cpp.
+The conditions are those of torch's aten/src/ATen/native/transformers/cuda/sdp_utils.cpp and
+sdp_utils_cpp.h.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ from gpufit.estimation.trace import Kernels
 aten = torch.ops.aten
 
 Backend = Literal["flash", "efficient", "math"]
+Inputs = tuple[torch.Tensor, torch.Tensor, torch.Tensor]  # the query, the key and the value
 
 _HALF = (torch.float16, torch.bfloat16)
 
@@ -26,32 +28,63 @@ def choose_backend(
     key: torch.Tensor,
     value: torch.Tensor,
     *,
-    masked: bool,
+    mask: torch.Tensor | None,
     dropout: float,
     causal: bool,
+    enable_gqa: bool,
 ) -> Backend:
-    if any(t.dim() != 4 or t.stride(-1) != 1 or len(t) != len(query) for t in (query, key, value)):
+    inputs = query, key, value
+    if not _has_fused_layout(inputs, mask) or not _has_fused_heads(kernels, inputs, enable_gqa):
         return "math"
-    width, half = query.shape[-1], query.dtype in _HALF
+    if mask is None and _suits_flash(kernels, inputs, dropout, causal):
+        return "flash"
+    return "efficient" if _suits_efficient(kernels, inputs) else "math"
+
+
+def _has_fused_layout(inputs: Inputs, mask: torch.Tensor | None) -> bool:
+    if mask is not None and mask.stride(-1) != 1:  # as T5's position bias, which is permuted
+        return False
+    if any(tensor.dim() != 4 or len(tensor) != len(inputs[0]) for tensor in inputs):
+        return False
+    return all(tensor.numel() > 0 and tensor.stride(-1) == 1 for tensor in inputs)
+
+
+def _has_fused_heads(kernels: Kernels, inputs: Inputs, enable_gqa: bool) -> bool:
+    query_heads, key_heads, value_heads = (tensor.shape[1] for tensor in inputs)
+    if key_heads != value_heads:
+        return False
+    if enable_gqa:
+        return query_heads % key_heads == 0
+    return key_heads == query_heads or (key_heads == 1 and kernels.efficient_groups)
+
+
+def _suits_flash(kernels: Kernels, inputs: Inputs, dropout: float, causal: bool) -> bool:
+    query, key, value = inputs
+    width = query.shape[-1]
     too_wide_to_train = 192 < width <= 224 or (width > 224 and dropout > 0)
-    if (
+    return (
         kernels.flash
-        and half
-        and not masked
+        and query.dtype in _HALF
         and width == value.shape[-1] <= 256
         and not (causal and query.shape[-2] != key.shape[-2])
-        and not (query.requires_grad and too_wide_to_train and not kernels.flash_wide_heads)
-    ):
-        return "flash"
-    alignment = 8 if half else 4 if kernels.ampere else 1
-    if (
+        and not (too_wide_to_train and _needs_gradients(inputs) and not kernels.flash_wide_heads)
+    )
+
+
+def _suits_efficient(kernels: Kernels, inputs: Inputs) -> bool:
+    query, key, value = inputs
+    alignment = 8 if query.dtype in _HALF else 4 if kernels.ampere else 1
+    return (
         (query.dtype != torch.bfloat16 or kernels.ampere)
         and query.dtype != torch.float64
-        and width % alignment == value.shape[-1] % alignment == 0
+        and query.shape[-1] % alignment == value.shape[-1] % alignment == 0
+        and not (kernels.ampere and any(tensor.storage_offset() % alignment for tensor in inputs))
         and (query.shape[1] == key.shape[1] or kernels.efficient_groups)
-    ):
-        return "efficient"
-    return "math"
+    )
+
+
+def _needs_gradients(inputs: Inputs) -> bool:
+    return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs)
 
 
 def attend(
@@ -71,9 +104,10 @@ def attend(
         query,
         key,
         value,
-        masked=attn_mask is not None,
+        mask=attn_mask,
         dropout=dropout_p,
         causal=is_causal,
+        enable_gqa=enable_gqa,
     )
     if backend == "flash":
         return flash(query, key, value, dropout_p, is_causal)
@@ -114,10 +148,10 @@ def _efficient(
     if groups > 1:  # at worst, the kernel has them expanded first
         key, value = key.repeat_interleave(groups, 1), value.repeat_interleave(groups, 1)
     if mask is not None:
-        if mask.stride(-1) != 1 or any(stride % 8 for stride in mask.stride()[:-1]):
+        if any(stride % 8 for stride in mask.stride()[:-1]):
             mask = pad(mask, (0, 8 - mask.shape[-1] % 8))[..., : mask.shape[-1]]
         mask = mask.expand(*query.shape[:-1], length)
-    trains = torch.is_grad_enabled() and any(t.requires_grad for t in (query, key, value))
+    trains = _needs_gradients((query, key, value))
     output: torch.Tensor = aten._scaled_dot_product_efficient_attention(
         query, key, value, mask, trains, dropout, causal
     )[0]

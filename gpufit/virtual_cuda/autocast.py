@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 
+from gpufit.virtual_cuda.refusals import refuse_binary_cross_entropy
 from gpufit.virtual_cuda.tensors import map_tensors, tensors_in
 
 KEY = torch._C.DispatchKey.AutocastCPU
@@ -67,6 +68,8 @@ def install(library: torch.library.Library) -> None:
 
 def _kernel(name: str) -> Callable[..., Any]:
     base, _, overload = name.partition(".")
+    if base == "binary_cross_entropy":
+        return refuse_binary_cross_entropy
     operation = getattr(getattr(torch.ops.aten, base), overload or "default")
 
     def run(*args: Any, **kwargs: Any) -> Any:

@@ -13,7 +13,7 @@ from torch.nn import Parameter
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from gpufit.estimation.trace import Category, Kernels, Trace
-from gpufit.virtual_cuda import limits, scratch
+from gpufit.virtual_cuda import limits, refusals, scratch
 from gpufit.virtual_cuda.observer import Observer
 from gpufit.virtual_cuda.tensors import storage_id, tensors_in
 from gpufit.virtual_cuda.values import Values
@@ -47,9 +47,15 @@ class Recorder(TorchDispatchMode, Observer):
     def __torch_dispatch__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
-        result = self._values.run(func, args, kwargs or {})
-        if func.is_view:
-            return result
+        kwargs = kwargs or {}
+        if func.is_view:  # it shares its base's storage, and so its values
+            return func(*args, **kwargs)
+        refusals.check(func, args)
+        inputs = [tensor for tensor in tensors_in((args, kwargs)) if tensor.is_meta]
+        for tensor in inputs:
+            if storage_id(tensor) not in self._alive:
+                self._follow_from_start(tensor)
+        result = self._values.run(func, args, kwargs, inputs)
         outputs = [tensor for tensor in tensors_in(result) if tensor.is_meta]
         copies_weight = func is torch.ops.aten._to_copy.default and isinstance(args[0], Parameter)
         for tensor in outputs:
@@ -96,6 +102,16 @@ class Recorder(TorchDispatchMode, Observer):
         if key not in self._alive and storage.nbytes():
             block = self._allocate(storage.nbytes(), category)
             self._alive[key] = block, weakref.ref(storage, partial(self._free, key))
+
+    def _follow_from_start(self, tensor: torch.Tensor) -> None:
+        """Count a tensor that was made with the model, but is neither a parameter nor a buffer.
+
+        bitsandbytes keeps its scales so, and a loss may hold a whole second model.
+        """
+        if tensor.untyped_storage().nbytes():
+            self._follow(tensor, "weights")
+            self._events.insert(0, self._events.pop())
+            self._last_step += 1
 
     def _allocate(self, size: int, category: Category) -> int:
         limits.check(len(self._sizes), limits.MOST_TENSORS, "tensors")

@@ -39,10 +39,10 @@ class Values:
     def __init__(self) -> None:
         self._twins: dict[int, torch.UntypedStorage] = {}
 
-    def run(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if func.is_view:  # it shares its base's twin
-            return func(*args, **kwargs)
-        inputs = [tensor for tensor in tensors_in((args, kwargs)) if tensor.is_meta]
+    def run(
+        self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any], inputs: list[torch.Tensor]
+    ) -> Any:
+        """Return the result of an operation that is no view. `inputs` are its meta tensors."""
         known = all(storage_id(tensor) in self._twins for tensor in inputs)
         if inputs and _needs_values(func, args, kwargs):
             if known:
@@ -76,7 +76,7 @@ class Values:
         """A mask selects as many elements as its values say."""
         if index is None or index.dtype != torch.bool or not index.is_meta:
             return [index]
-        found: torch.Tensor = self.run(aten.nonzero.default, (index,), {})
+        found: torch.Tensor = self.run(aten.nonzero.default, (index,), {}, [index])
         return found.unbind(1)
 
     def _run_twins(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

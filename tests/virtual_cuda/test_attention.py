@@ -1,15 +1,41 @@
+from dataclasses import replace
+
 import pytest
 import torch
 
 from gpufit.estimation.trace import Kernels
 from gpufit.virtual_cuda.attention import choose_backend
 
+MASK = torch.empty(16, 16, device="meta")
+ONE_HEAD = {"kv_heads": 1, "enable_gqa": False}
 
-def backend(capability, dtype, *, width=64, kv_heads=8, masked=False, flash=True):
-    query = torch.empty(2, 8, 16, width, dtype=dtype, device="meta", requires_grad=True)
-    key = torch.empty(2, kv_heads, 16, width, dtype=dtype, device="meta")
-    kernels = Kernels.of(capability, flash=flash)
-    return choose_backend(kernels, query, key, key, masked=masked, dropout=0.0, causal=True)
+
+def backend(
+    capability,
+    dtype,
+    *,
+    width=64,
+    kv_heads=8,
+    enable_gqa=True,
+    mask=None,
+    offset=0,
+    trained="query",
+    **kernels,
+):
+    def tensor(name, heads):
+        flat = torch.empty(offset + 2 * heads * 16 * width, dtype=dtype, device="meta")
+        return flat[offset:].view(2, heads, 16, width).requires_grad_(name == trained)
+
+    return choose_backend(
+        replace(Kernels.of(capability, flash=True), **kernels),
+        tensor("query", 8),
+        tensor("key", kv_heads),
+        tensor("value", kv_heads),
+        mask=mask,
+        dropout=0.0,
+        causal=mask is None,
+        enable_gqa=enable_gqa,
+    )
 
 
 @pytest.mark.parametrize(
@@ -17,11 +43,19 @@ def backend(capability, dtype, *, width=64, kv_heads=8, masked=False, flash=True
     [
         ((8, 9), torch.bfloat16, {}, "flash"),
         ((8, 9), torch.bfloat16, {"kv_heads": 2}, "flash"),
-        ((8, 9), torch.bfloat16, {"masked": True}, "efficient"),
+        ((8, 9), torch.bfloat16, {"mask": MASK}, "efficient"),
+        ((8, 9), torch.bfloat16, {"mask": MASK.T}, "math"),
+        ((8, 9), torch.bfloat16, {"mask": MASK[:, :1].expand(16, 16)}, "math"),
+        ((8, 9), torch.bfloat16, ONE_HEAD | {"efficient_groups": False}, "math"),
+        ((8, 9), torch.bfloat16, ONE_HEAD | {"efficient_groups": True}, "flash"),
+        ((7, 5), torch.float16, ONE_HEAD | {"efficient_groups": True}, "efficient"),
+        ((8, 9), torch.float32, {"offset": 2}, "math"),
         ((8, 9), torch.bfloat16, {"flash": False}, "efficient"),
         ((8, 9), torch.float32, {}, "efficient"),
         ((8, 9), torch.float32, {"width": 30}, "math"),
         ((8, 9), torch.float16, {"width": 200}, "efficient"),
+        ((8, 9), torch.float16, {"width": 200, "trained": "value"}, "efficient"),
+        ((8, 9), torch.float16, {"width": 200, "trained": None}, "flash"),
         ((8, 0), torch.float16, {"width": 200}, "flash"),
         ((7, 5), torch.float16, {}, "efficient"),
         ((7, 5), torch.bfloat16, {}, "math"),

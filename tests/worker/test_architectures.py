@@ -31,6 +31,23 @@ class Routed(nn.Module):
 def routed(config):
     return gpufit.Workload(Routed(), lambda size: torch.zeros(size, 24))
 
+def taught(config):
+    teacher = nn.Linear(24, 1000, bias=False).requires_grad_(False)
+    return gpufit.Workload(
+        nn.Linear(24, 1, bias=False),
+        lambda size: torch.zeros(size, 24),
+        lambda model, batch: (model(batch) - teacher(batch)).sum(),
+    )
+
+def attending(config):
+    def loss(model, batch):
+        query, mask = model(batch), batch.new_zeros(96, 96)
+        key = query[:, :config["kv_heads"]]
+        mask = mask.T if config["transposed"] else mask
+        return nn.functional.scaled_dot_product_attention(query, key, key, mask).sum()
+
+    return gpufit.Workload(nn.Linear(8, 8), lambda size: torch.zeros(size, 4, 96, 8), loss)
+
 def layer(config):
     return gpufit.Workload(
         getattr(nn, config["kind"])(**config["options"]),
@@ -112,3 +129,21 @@ def test_a_recurrent_layer_is_one_call_that_keeps_its_gates(take, total, own, ki
     assert short.events == long.events
     assert long.peak_bytes() > 4 * 1000 * 2 * 2 * 32 * gates * 4
     assert total(long, "gradients") == total(long, "weights")
+
+
+def test_a_tensor_that_the_model_does_not_register_counts_from_the_start(take, total, own):
+    trace = take(own("taught"))
+    assert total(trace, "weights") == 4 * 24 * (1 + 1000)
+    assert trace.sizes[trace.events[0]] == 4 * 24 * 1000
+
+
+@pytest.mark.parametrize(
+    ("options", "builds_matrix"),
+    [
+        ({"kv_heads": 4, "transposed": False}, False),
+        ({"kv_heads": 4, "transposed": True}, True),
+        ({"kv_heads": 1, "transposed": False}, older_than("torch", 2, 14)),
+    ],
+)
+def test_attention_that_no_fused_kernel_takes_builds_its_matrix(take, own, options, builds_matrix):
+    assert (4 * 4 * 96 * 96 * 4 in take(own("attending", **options)).sizes) == builds_matrix
