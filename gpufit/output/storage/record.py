@@ -136,14 +136,13 @@ def load(folder: Path) -> Record:
 
 def from_json(kind: Any, value: Any, folder: Path) -> Any:
     """Return `value` as the type `kind`, or raise one of DAMAGE."""
-    container, inner = get_origin(kind), get_args(kind)
     if kind is Path and isinstance(value, str) and b"\0" not in os.fsencode(value):
         return Path(os.path.normpath(folder / value))
-    if container is list and isinstance(value, list):
-        return [from_json(inner[0], item, folder) for item in value]
-    if container is dict and isinstance(value, dict):
+    if isinstance(value, list) and get_origin(kind) is list:
+        return [from_json(get_args(kind)[0], item, folder) for item in value]
+    if isinstance(value, dict) and get_origin(kind) is dict:
         return {from_json(Path, k, folder): from_json(str, v, folder) for k, v in value.items()}
-    if isinstance(kind, type) and is_dataclass(kind) and isinstance(value, dict):
+    if isinstance(value, dict) and isinstance(kind, type) and is_dataclass(kind):
         given = [each for each in fields(kind) if each.name in value]
         return kind(**{each.name: from_json(each.type, value[each.name], folder) for each in given})
     if not isinstance(value, kind):
