@@ -18,11 +18,11 @@ from published.habits import Row
 from published.report import Prediction, report
 from published.runs import card_of, run_of
 
-from gpufit.api.assessor import tracing
 from gpufit.core.errors import GpufitError
 from gpufit.core.units import MIB
 from gpufit.estimation.allocator import highest_failure, replay
 from gpufit.estimation.estimator import Estimator
+from gpufit.estimation.evaluator import tracing
 from gpufit.estimation.footprint import Footprint
 
 MEASURED = ("measured_mib", "also_measured", "reported")

@@ -23,7 +23,11 @@ from pathlib import Path
 from typing import Any
 
 import gpufit
-from gpufit.api.assessor import one_worker
+from gpufit.config.hints import Hints
+from gpufit.devices import resolve_target
+from gpufit.dialects.describe import describe
+from gpufit.dialects.load import checked, load_setup, with_model
+from gpufit.estimation.tracer import one_worker
 
 SAMPLES = Path(__file__).resolve().parent.parent / "sample_configs"
 SUFFIXES = (".json", ".yaml", ".yml", ".toml")
@@ -63,15 +67,9 @@ def answer(ask: Callable[[], Any]) -> Any:
 
 
 def described(path: Path, gpu: str) -> Any:
-    from gpufit.api.opening import checked, open_config, with_model
-    from gpufit.config.step import Notes
-    from gpufit.devices import resolve_target
-    from gpufit.models.lookup import models_directory
-
-    config = with_model(checked(open_config(path, None, None, None)), models_directory(None))
-    notes = Notes()
-    run = config.describe(notes, resolve_target(gpu=gpu).capability)
-    return {"run": run, **vars(notes)}
+    setup = with_model(checked(load_setup(path, Hints(), Hints())), None)
+    run, notes = describe(setup.on(resolve_target(gpu=gpu).hardware))
+    return {"run": run, **vars(notes), "doubts": [doubt.message for doubt in notes.doubts]}
 
 
 def planned(path: Path, **options: Any) -> Any:

@@ -19,9 +19,9 @@ from pathlib import Path
 from typing import Any
 
 import gpufit
-from gpufit.api.assessor import one_worker
 from gpufit.config.references import leaves
 from gpufit.documents import dotted, read_document
+from gpufit.estimation.tracer import one_worker
 
 TARGETS = ("4GB", "6GB", "12GB")
 TRACED_FRAMEWORKS = ("hf", "trl", "axolotl", "llamafactory", "torchtune", "litgpt")

@@ -24,12 +24,14 @@ from typing import Any
 import torch
 
 import gpufit
-from gpufit.api.assessor import Assessor, one_worker, tracing
-from gpufit.api.opening import open_config, with_model
+from gpufit.config.hints import Hints
 from gpufit.core.run import Dtype, Lora, Run, TransformersModel, UserModel
 from gpufit.core.units import MIB
 from gpufit.devices import Target, resolve_target
+from gpufit.dialects.describe import describe
+from gpufit.dialects.load import load_setup, with_model
 from gpufit.estimation.estimator import Estimator
+from gpufit.estimation.evaluator import tracing
 from gpufit.estimation.trace import Kernels
 from gpufit.virtual_cuda.observer import Observer
 from gpufit.worker.loop import Training
@@ -179,7 +181,7 @@ def compare_peaks(size: Size, device: str, target: Target, estimator: Estimator)
         yield safe
 
 
-def run_plans(size: Size, device: str, budgets: list[int], estimator: Estimator) -> Iterator[bool]:
+def run_plans(size: Size, device: str, budgets: list[int]) -> Iterator[bool]:
     print("\n| Config | Budget MiB | Required | Under the cap |\n|---|---|---|---|")
     with TemporaryDirectory() as folder:
         for path, workload in configs(size, Path(folder)):
@@ -189,8 +191,10 @@ def run_plans(size: Size, device: str, budgets: list[int], estimator: Estimator)
                     print(f"| {path.stem} | {budget:,} | | not run: {plan.verdict} |")
                     continue
                 target = resolve_target(target_vram=budget)
-                written = with_model(open_config(plan.output, None, None, None, workload), None)
-                run, _ = Assessor(target, estimator).describe(written)
+                written = with_model(
+                    load_setup(plan.output, Hints(workload=workload), Hints()), None
+                )
+                run, _ = describe(written.on(target.hardware))
                 cap_bytes = target.budget_bytes - target.context_bytes
                 run = replace(run, accumulation=min(run.accumulation, STEPS))
                 paddings = [False, True] if run.padded is None else [run.padded]
@@ -227,12 +231,12 @@ def main() -> None:
     else:
         parser.error("torch sees no GPU; --device cpu tries the script without one")
     print(f"{name}, torch {torch.__version__}\n")
-    with one_worker(), tracing(None) as estimator:
+    with tracing(None) as estimator:
         target = resolve_target(target_vram=budgets[0])
         safe = [
             *run_searches(size, device, budgets[0]),  # first, while this process holds little
             *compare_peaks(size, device, target, estimator),
-            *run_plans(size, device, budgets, estimator),
+            *run_plans(size, device, budgets),
         ]
     print(f"\n{sum(safe)} of {len(safe)} runs stayed within what gpufit said.")
     sys.exit(not all(safe))

@@ -7,12 +7,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from gpufit.api.applying import apply, restore
-    from gpufit.api.estimating import estimate
-    from gpufit.api.inspecting import inspect
-    from gpufit.api.listing import gpus, known_gpus, save_profile
-    from gpufit.api.optimizing import optimize
-    from gpufit.api.results import (
+    from gpufit.api.apply import apply, restore
+    from gpufit.api.estimate import estimate
+    from gpufit.api.gpus import gpus, known_gpus, save_profile
+    from gpufit.api.inspect import inspect
+    from gpufit.api.optimize import optimize
+    from gpufit.api.search import search
+    from gpufit.core.errors import EstimateError, GpufitError
+    from gpufit.core.results import (
+        Bucket,
         Change,
         Estimate,
         Inspection,
@@ -23,11 +26,8 @@ if TYPE_CHECKING:
         Timing,
         Trial,
     )
-    from gpufit.api.searching import search
-    from gpufit.core.errors import EstimateError, GpufitError
     from gpufit.core.workload import Workload
     from gpufit.devices import Gpu, Profile
-    from gpufit.measure.buckets import Bucket
     from gpufit.measure.options import SearchOptions
     from gpufit.output.storage import Applied, Restored
 else:
@@ -44,18 +44,17 @@ else:
 
 
 _HOMES = {
-    "api.applying": "apply restore",
-    "api.estimating": "estimate",
-    "api.inspecting": "inspect",
-    "api.listing": "gpus known_gpus save_profile",
-    "api.optimizing": "optimize",
-    "api.results": "Change Estimate Inspection Memory Optimization SearchResult Setting "
-    "Timing Trial",
-    "api.searching": "search",
+    "api.apply": "apply restore",
+    "api.estimate": "estimate",
+    "api.inspect": "inspect",
+    "api.gpus": "gpus known_gpus save_profile",
+    "api.optimize": "optimize",
+    "core.results": "Bucket Change Estimate Inspection Memory Optimization SearchResult "
+    "Setting Timing Trial",
+    "api.search": "search",
     "devices": "Gpu Profile",
     "core.errors": "EstimateError GpufitError",
     "output.storage": "Applied Restored",
-    "measure.buckets": "Bucket",
     "measure.options": "SearchOptions",
     "core.workload": "Workload",
 }

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from gpufit.api.assessor import one_worker
 from gpufit.core.versions import installed
+from gpufit.estimation.tracer import one_worker
 from tests.model_configs import MODELS
 
 SAMPLES = Path(__file__).parent.parent / "sample_configs"

@@ -6,10 +6,10 @@ from typing import Annotated
 from typer import Argument
 
 import gpufit
-from gpufit.api.assessor import one_worker
 from gpufit.cli import options, render
 from gpufit.cli.comparisons import show_matrix
 from gpufit.cli.output import print_json, say, showing_progress
+from gpufit.estimation.tracer import one_worker
 
 EXAMPLES = options.examples(
     "gpufit estimate train.yaml --gpu rtx-3060",

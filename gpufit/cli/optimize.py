@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Annotated
 
 from typer import Option
@@ -9,7 +10,8 @@ from gpufit.cli import options, render, trials
 from gpufit.cli.comparisons import show_comparison
 from gpufit.cli.output import print_json, say, showing_progress, typed
 from gpufit.cli.plans import show_diff, show_plan
-from gpufit.planning.plan import LEVERS, OPT_IN
+from gpufit.planning.levers import CUTS, LEVERS, OPT_IN
+from gpufit.planning.levers.lever import Lever
 
 EXAMPLES = options.examples(
     "gpufit optimize config.json --target-vram 5500",
@@ -19,15 +21,19 @@ EXAMPLES = options.examples(
 )
 
 
+def _names(levers: Iterable[Lever]) -> str:
+    return ", ".join(lever.name for lever in levers)
+
+
 def planning(
     keep: Annotated[
-        list[str] | None, Option(metavar="LEVER", help=f"Never change: {', '.join(LEVERS)}.")
+        list[str] | None, Option(metavar="LEVER", help=f"Never change: {_names(LEVERS)}.")
     ] = None,
     allow: Annotated[
         list[str] | None,
         Option(
             metavar="LEVER",
-            help=f"Permit {', '.join(OPT_IN)}; or, under the rules, seq-len and layers.",
+            help=f"Permit {_names(OPT_IN)}; or, under the rules, {_names(CUTS)}.",
         ),
     ] = None,
     strategy: Annotated[

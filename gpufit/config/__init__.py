@@ -1,1 +1,1 @@
-"""What every dialect is built from: typed values, settings, and the levers that edit them."""
+"""A config as a value, and the settings in it. Nothing here knows a framework."""

@@ -49,15 +49,17 @@ class Hints:
     keys: Mapping[str, KeyPath] = field(default_factory=dict)
     dialect: str | None = None
     workload: str | None = None
+    by_buckets: bool = False  # --buckets gives the lengths, so the file's own says nothing
 
     @classmethod
     def parse(
         cls,
-        values: Mapping[str, object],
-        keys: Mapping[str, str],
+        values: Mapping[str, object] | None,
+        keys: Mapping[str, str] | None,
         dialect: str | None = None,
         workload: str | None = None,
     ) -> Hints:
+        values, keys = values or {}, keys or {}
         for name in values:
             check_name(name, FACTS, "--set")
         for name in keys:

@@ -1,143 +1,121 @@
-"""The settings of a config, found through its dialect's table of keys."""
+"""The settings of a config, in no framework's words."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from dataclasses import dataclass, field
 
-from gpufit.config.hints import key_path
-from gpufit.config.source import Source
-from gpufit.documents import KeyPath, dotted
+from gpufit.config.config import DeferredError, Key
+from gpufit.config.keys import Keys
+from gpufit.core.run import Dtype, Loop
+from gpufit.documents import KeyPath
+
+BATCH_NORM_REASON = "batch normalisation sees fewer samples"
 
 
+@dataclass(frozen=True, kw_only=True)
 class Settings:
-    # For each setting, its spellings, the one that wins first.
-    keys: ClassVar[Mapping[str, Sequence[str]]] = {}
-    # For each setting, the key to add when the file has none. Only keys that the framework reads.
-    addable: ClassVar[Mapping[str, str]] = {}
-    defaults: ClassVar[Mapping[str, Any]] = {}
+    """What a dialect reads in a config."""
 
-    def __init__(self, source: Source) -> None:
-        self.source = source
+    keys: Keys
+    warnings: Sequence[str] = ()  # about this reading
 
-    def key(self, setting: str) -> KeyPath | None:
-        """Where the file states a setting."""
-        named = self.source.hints.keys.get(setting)
-        return self.source.origin(named) if named else self.find(setting)
+    model: str | None
+    model_sources: Sequence[str]  # where to look for its config.json, in order
+    seq_len: int | None
+    layers: int | None
+    from_scratch: bool = False
 
-    def find(self, setting: str) -> KeyPath | None:
-        return self.source.first(*self.keys.get(setting, ()))
+    # The three sizes are 0 where something outside the file works the batch out.
+    micro_batch: int  # samples in one forward pass on one GPU
+    accumulation: int
+    global_batch: int  # samples in one optimizer step, over all GPUs
+    deferred: DeferredError | None = None  # says so; the file can be inspected, but not planned for
+    stated_world_size: int  # the number of GPUs that the file itself shows
+    world_size: int
+    accumulates: bool  # a smaller micro-batch can leave the effective batch as it is
+    batch_affects_results: str | None = None  # why accumulation would not make up for it
+    batch_warnings: Sequence[str] = ()  # shown when the batch changes
+    other_batches: Sequence[KeyPath] = ()  # of datasets or buckets, which change in proportion
+    eval_batch: int | None
+    evaluates: bool
 
-    def slot(self, setting: str) -> KeyPath | None:
-        """Where a setting can be written. An expression is never overwritten."""
-        if key := self.key(setting):
-            return None if self.source.is_deferred(key) else key
-        return self.new_key(setting)
+    # fp32, amp-bf16 or amp-fp16 (autocast), pure-bf16 or pure-fp16; None if not known.
+    precision: str | None
+    # Where a framework sets the two apart. The weights may rest on a checkpoint not yet found.
+    weights: Dtype | None = None
+    autocast: Dtype | None = None
+    checkpointing: bool
+    optimizer: str | None
+    uses_adapters: bool = False
+    loop: Loop = field(default_factory=Loop)
 
-    def new_key(self, setting: str) -> KeyPath | None:
-        return key_path(self.addable[setting]) if setting in self.addable else None
+    # Keys that must keep the value of another: the second of each pair follows the first.
+    twins: Mapping[KeyPath | None, Key] = field(default_factory=dict)
+    savings_without_keys: Sequence[str] = ()  # only the user's code could switch these on
 
-    def shown(self, setting: str) -> str:
-        """The name by which the user knows a setting."""
-        key = self.key(setting) or self.new_key(setting)
-        return dotted(self.source.home(key)[1]) if key else setting
 
-    def count(self, setting: str) -> int | None:
-        """From the file, else --set, else the default. None too for an expression."""
-        key, given = self.key(setting), self.source.hints.facts.get(setting)
-        if self.source.is_deferred(key):
-            return given
-        return self.source.count(key) or given or self.defaults.get(setting)
+def usual_settings(
+    keys: Keys, precision: str | None, *, world_size: int = 1, checkpointing: bool | None = None
+) -> Settings:
+    """Returns what the keys mean in most frameworks. A dialect replaces whatever differs.
 
-    def overruled(self) -> list[str]:
-        """Warnings for each --set that loses to the file, and each batch that a later one beats."""
-        return self.written_twice() + [
-            f"--set {name} is not used, as the file sets {self.shown(name)}."
-            for name, given in self.source.hints.facts.items()
-            if name != "model"
-            and not self.source.is_deferred(self.key(name))
-            and self.source.get(self.key(name), given) != given
-        ]
+    `world_size` is what the file shows. `checkpointing` is for a key that is more than a flag.
+    """
+    config, facts = keys.config, keys.config.hints.facts
+    gpus = facts.get("world_size") or world_size
+    try:
+        (micro_batch, accumulation, global_batch), deferred = _batch(keys, gpus), None
+    except DeferredError as error:
+        (micro_batch, accumulation, global_batch), deferred = (0, 0, 0), error
+    if checkpointing is None:
+        checkpointing = config.flag(keys.of("checkpointing"), bool(keys.default("checkpointing")))
+    model = facts.get("model") or config.text(keys.of("model"))
+    optimizer, eval_batch = config.get(keys.of("optimizer")), keys.count("eval_batch")
+    return Settings(
+        keys=keys,
+        warnings=several_gpus_warnings(world_size),
+        model=model,
+        model_sources=[model] if model else [],
+        seq_len=keys.count("seq_len"),
+        layers=keys.count("layers"),
+        micro_batch=micro_batch,
+        accumulation=accumulation,
+        global_batch=global_batch,
+        deferred=deferred,
+        stated_world_size=world_size,
+        world_size=gpus,
+        accumulates=bool(keys.slot("accumulation") or keys.of("global_batch")),
+        eval_batch=eval_batch,
+        evaluates=eval_batch is not None,
+        precision=precision,
+        checkpointing=checkpointing,
+        optimizer=(isinstance(optimizer, str) and optimizer) or keys.default("optimizer"),
+    )
 
-    def written_twice(self) -> list[str]:
-        keys = dict.fromkeys(self.key(name) for name in ("micro_batch", "global_batch"))
-        return [
-            f"{dotted(key)} is written twice in {document.path.name}, on lines {earlier} and "
-            f"{document.line(key)}. The later one counts: remove the other."
-            for document, key in map(self.source.home, filter(None, keys))
-            if (earlier := document.overridden_line(key))
-        ]
 
-    @property
-    def model(self) -> str | None:
-        return self.source.hints.facts.get("model") or self.stated_model
-
-    @property
-    def stated_model(self) -> str | None:
-        return self.source.text(self.key("model"))
-
-    @property
-    def stated_world_size(self) -> int:
-        """The number of GPUs that the file itself shows."""
-        return 1
-
-    @property
-    def world_size(self) -> int:
-        return self.source.hints.facts.get("world_size") or self.stated_world_size
-
-    @property
-    def micro_batch(self) -> int:
-        """Samples in one forward pass on one GPU."""
-        stated = self.source.count(self.key("micro_batch")) or self.defaults.get("micro_batch")
-        if stated:
-            return int(stated)
-        if total := self.source.count(self.key("global_batch")):
-            return -(-total // (self.count("accumulation") or 1))
-        raise self.source.error(
-            self.key("micro_batch"),
+def _batch(keys: Keys, world_size: int) -> tuple[int, int, int]:
+    """Returns the micro-batch, the accumulation and the global batch, from any that are stated."""
+    config = keys.config
+    micro_batch = config.count(keys.of("micro_batch")) or keys.default("micro_batch")
+    steps = keys.count("accumulation")
+    if not micro_batch and (stated_total := config.count(keys.of("global_batch"))):
+        micro_batch = -(-stated_total // (steps or 1))
+    if not micro_batch:
+        raise config.error(
+            keys.of("micro_batch"),
             "no training batch size was found in this file",
             "Pass the file that sets the batch, or name its key with --key micro_batch=a.b.",
         )
+    total = keys.count("global_batch")
+    steps = steps or max((total or 0) // world_size // micro_batch, 1)
+    return micro_batch, steps, total or micro_batch * steps * world_size
 
-    @property
-    def accumulation(self) -> int:
-        if stated := self.count("accumulation"):
-            return stated
-        total = self.count("global_batch") or 0
-        return max(total // self.world_size // self.micro_batch, 1)
 
-    @property
-    def global_batch(self) -> int:
-        """Samples in one optimizer step, over all GPUs."""
-        return self.count("global_batch") or self.micro_batch * self.accumulation * self.world_size
-
-    @property
-    def eval_batch(self) -> int | None:
-        return self.count("eval_batch")
-
-    @property
-    def evaluates(self) -> bool:
-        return self.eval_batch is not None
-
-    @property
-    def seq_len(self) -> int | None:
-        return self.count("seq_len")
-
-    @property
-    def layers(self) -> int | None:
-        return self.count("layers")
-
-    @property
-    def checkpointing(self) -> bool:
-        default = self.defaults.get("checkpointing", False)
-        return self.source.flag(self.key("checkpointing"), default)
-
-    @property
-    def precision(self) -> str | None:
-        """fp32, amp-bf16 or amp-fp16 (autocast), pure-bf16 or pure-fp16; None if not known."""
-        return "amp-fp16" if self.source.flag(self.key("precision")) else "fp32"
-
-    @property
-    def optimizer(self) -> str | None:
-        stated = self.source.get(self.key("optimizer"))
-        return stated if isinstance(stated, str) and stated else self.defaults.get("optimizer")
+def several_gpus_warnings(count: int) -> list[str]:
+    if count == 1:
+        return []
+    return [
+        f"The file is written for {count} GPUs, and stays so. To keep its effective batch on one "
+        f"GPU, pass --set world_size={count}."
+    ]

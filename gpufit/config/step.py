@@ -1,33 +1,24 @@
-"""What a dialect hands on: a run with its caveats, and the steps that would change it."""
+"""A step of a plan: edits that belong together, and what they do to the run."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Literal
 
-from gpufit.config.source import Edits
+from gpufit.config.config import Edits
+from gpufit.core.doubts import Doubt
 
 Affects = Literal["speed", "numerics", "experiment"]
 
 
-@dataclass
-class Notes:
-    assumptions: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-    # What the trace leaves out or had to guess. Any of these makes the verdict unverified.
-    doubts: list[str] = field(default_factory=list)
-
-
 @dataclass(frozen=True)
 class Step:
-    """One pull of a lever: the edits that belong together, the chief one first."""
-
     lever: str
-    edits: Edits
+    edits: Edits  # the chief one first
     affects: Affects
     reason: str = ""  # a few words to show beside the edits
-    warnings: tuple[str, ...] = ()
+    warnings: Sequence[str] = ()
+    doubts: Sequence[Doubt] = ()  # about a verdict that rests on these edits
     opt_in: bool = False  # it needs --allow, although its lever is on by default
-
-
-BATCH_NORM_REASON = "batch normalisation sees fewer samples"
+    can_cost: bool = False  # it may need more memory than it saves

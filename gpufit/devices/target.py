@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from gpufit.core.hardware import Hardware
+
 
 @dataclass(frozen=True)
 class Rules:
@@ -34,6 +36,10 @@ class Target:
     rules: Rules
     assumptions: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+
+    @property
+    def hardware(self) -> Hardware:
+        return Hardware(self.capability, self.label)
 
     @property
     def kind(self) -> str:

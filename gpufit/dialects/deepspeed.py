@@ -3,106 +3,102 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
-from gpufit.config.dialect import AMPERE, Capability, Changes, Dialect, divisors
-from gpufit.config.source import DeferredError, Source
+from gpufit.config.config import Changes, Config, DeferredError
+from gpufit.config.keys import Keys, addable, existing
+from gpufit.config.settings import Settings, usual_settings
 from gpufit.config.step import Step
-from gpufit.dialects.common.steps import off_bf16
-from gpufit.documents import KeyPath
+from gpufit.dialects.common.repairs import bf16_repair
+from gpufit.dialects.dialect import BatchRules, Dialect, Setup, not_offered
 
+KEYS = {
+    "micro_batch": existing("train_micro_batch_size_per_gpu"),
+    "global_batch": existing("train_batch_size"),
+    "accumulation": addable("gradient_accumulation_steps"),
+    "optimizer": existing("optimizer.type"),
+    # GPT-NeoX keeps its model's settings in the same file.
+    "seq_len": existing("seq_length", "seq-length"),
+    "layers": existing("num_layers", "num-layers"),
+    "checkpointing": existing("checkpoint_activations", "checkpoint-activations"),
+}
+_PRECISION_FLAGS = ("bf16.enabled", "bfloat16.enabled", "fp16.enabled")
 _OWN_KEYS = """train_micro_batch_size_per_gpu zero_optimization steps_per_print
-wall_clock_breakdown prescale_gradients fp16.enabled bf16.enabled bfloat16.enabled""".split()
+wall_clock_breakdown prescale_gradients optimizer.params""".split()
 
 
-class DeepSpeed(Dialect):
-    name = "deepspeed"
-    keys = {
-        "micro_batch": ["train_micro_batch_size_per_gpu"],
-        "global_batch": ["train_batch_size"],
-        "accumulation": ["gradient_accumulation_steps"],
-        "optimizer": ["optimizer.type"],
-        # GPT-NeoX keeps its model's settings in the same file.
-        "seq_len": ["seq_length", "seq-length"],
-        "layers": ["num_layers", "num-layers"],
-        "checkpointing": ["checkpoint_activations", "checkpoint-activations"],
-    }
+def detect(config: Config) -> bool:
+    has_batch = config.has("train_batch_size", "train_micro_batch_size_per_gpu")
+    return config.has("zero_optimization") or (
+        has_batch and config.has(*_OWN_KEYS, *_PRECISION_FLAGS)
+    )
 
-    @classmethod
-    def recognises(cls, source: Source) -> bool:
-        triad = source.has("train_batch_size", "train_micro_batch_size_per_gpu")
-        return source.has("zero_optimization") or (
-            triad and source.has(*_OWN_KEYS, "optimizer.params")
+
+def read(config: Config) -> Settings:
+    flags = sorted(_PRECISION_FLAGS, key=lambda flag: not config.flag(flag))
+    keys = Keys.find(config, {**KEYS, "precision": existing(*flags)})
+    if keys.of("micro_batch") and keys.of("global_batch") and not keys.of("accumulation"):
+        keys = keys.without("accumulation")  # DeepSpeed derives it
+    deferred = _left_to_trainer(keys)
+    total, micro, steps = map(keys.count, ("global_batch", "micro_batch", "accumulation"))
+    world_size = max(total // (micro * steps), 1) if total and micro and steps else 1
+    settings = usual_settings(keys, _precision(keys), world_size=world_size)
+    if not deferred and total and total % (settings.micro_batch * (steps or 1)):
+        raise config.error(
+            keys.of("global_batch"),
+            f"train_batch_size is {total}, no multiple of the micro-batch times accumulation",
+            "DeepSpeed refuses that too. Correct one of the three.",
         )
+    return replace(settings, deferred=deferred, from_scratch=not config.is_on("finetune"))
 
-    def check(self) -> None:
-        keys = [self.key(setting) for setting in ("micro_batch", "global_batch", "accumulation")]
-        if any(map(self.source.is_deferred, keys)) or not any(keys[:2]):
-            raise self.source.error(
-                next(filter(self.source.is_deferred, keys), None),
-                "this DeepSpeed file leaves the batch to the trainer that names it",
-                "Pass the trainer's config instead. gpufit keeps this file in step with it.",
-                DeferredError,
-            )
-        total, share = (
-            self.count("global_batch"),
-            self.micro_batch * (self.count("accumulation") or 1),
-        )
-        if total and total % share:
-            raise self.source.error(
-                keys[1],
-                f"train_batch_size is {total}, no multiple of the micro-batch times accumulation",
-                "DeepSpeed refuses that too. Correct one of the three.",
-            )
 
-    def find(self, setting: str) -> KeyPath | None:
-        if setting != "precision":
-            return super().find(setting)
-        flags = ["bf16.enabled", "bfloat16.enabled", "fp16.enabled"]
-        return self.source.first(*sorted(flags, key=lambda flag: not self.source.flag(flag)))
+def _left_to_trainer(keys: Keys) -> DeferredError | None:
+    config = keys.config
+    stated = [keys.of(setting) for setting in ("micro_batch", "global_batch", "accumulation")]
+    automatic = next(filter(config.is_deferred, stated), None)
+    message = "this DeepSpeed file leaves the batch to the trainer that names it"
+    hint = "Pass the trainer's config instead. gpufit keeps this file in step with it."
+    if not any(stated[:2]):
+        raise config.error(automatic, message, hint)
+    return config.deferral(automatic, message, hint) if automatic else None
 
-    def new_key(self, setting: str) -> KeyPath | None:
-        """With a total and a micro-batch, accumulation is derived."""
-        derived = self.key("micro_batch") and self.key("global_batch")
-        return (
-            ("gradient_accumulation_steps",) if setting == "accumulation" and not derived else None
-        )
 
-    @property
-    def stated_world_size(self) -> int:
-        total, micro = self.count("global_batch"), self.count("micro_batch")
-        steps = self.count("accumulation")
-        return max(total // (micro * steps), 1) if total and micro and steps else 1
+def _precision(keys: Keys) -> str | None:
+    """Its 16-bit modes also keep fp32 weights, so they weigh most like autocast."""
+    key = keys.of("precision")
+    if keys.config.is_deferred(key):
+        return None
+    if not key or not keys.config.flag(key):
+        return "fp32"
+    return "amp-fp16" if key[0] == "fp16" else "amp-bf16"
 
-    @property
-    def precision(self) -> str | None:
-        """Its 16-bit modes also keep fp32 weights, so they weigh most like autocast."""
-        key = self.key("precision")
-        if self.source.is_deferred(key):
-            return None
-        if not key or not self.source.flag(key):
-            return "fp32"
-        return "amp-fp16" if key[0] == "fp16" else "amp-bf16"
 
-    @property
-    def from_scratch(self) -> bool:
-        return not self.source.is_on("finetune")
+def _batch_sizes(setup: Setup, sizes: Sequence[int]) -> Sequence[int]:
+    """A divisor of the present size keeps the equation whole on any number of GPUs."""
+    own = setup.settings.micro_batch
+    return [size for size in sizes if size > own or own % size == 0]
 
-    def all_batch_sizes(self) -> Sequence[int]:
-        # A divisor of the present size keeps the equation whole on any number of GPUs.
-        own = self.micro_batch
-        return [*divisors(own), *(size for size in super().all_batch_sizes() if size > own)]
 
-    def one_gpu_changes(self, world_size: int) -> Changes:
-        if self.key("global_batch") and self.key("accumulation"):
-            steps = self.stated_world_size if self.key("micro_batch") else world_size
-            return {self.slot("accumulation"): self.accumulation * steps}
-        return super().one_gpu_changes(world_size)
+def _one_gpu_changes(setup: Setup, world_size: int) -> Changes:
+    keys, settings = setup.keys, setup.settings
+    if not (keys.of("global_batch") and keys.of("accumulation")):
+        return {}
+    gpus = settings.stated_world_size if keys.of("micro_batch") else world_size
+    return {keys.slot("accumulation"): settings.accumulation * gpus}
 
-    def with_precision(self, capability: Capability) -> Step | None:
-        return None  # a 16-bit model needs 16-bit inputs, which is up to the script
 
-    def repairs(self, capability: Capability) -> list[Step]:
-        if capability >= AMPERE or self.precision != "amp-bf16":
-            return []
-        changes = {self.key("precision"): False, "fp16.enabled": True}
-        return [off_bf16(self, changes)]
+def repairs(setup: Setup) -> list[Step]:
+    if setup.settings.precision != "amp-bf16":
+        return []
+    return [bf16_repair(setup, {setup.keys.of("precision"): False, "fp16.enabled": True})]
+
+
+DIALECT = Dialect(
+    name="deepspeed",
+    detect=detect,
+    read=read,
+    # A 16-bit model needs 16-bit inputs, which is up to the script.
+    levers={"precision": not_offered},
+    batch=BatchRules(sizes=_batch_sizes, one_gpu_changes=_one_gpu_changes),
+    repairs=repairs,
+)

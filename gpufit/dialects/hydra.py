@@ -2,38 +2,40 @@
 
 from __future__ import annotations
 
-from gpufit.config.source import Source
-from gpufit.dialects.generic import Generic
-from gpufit.dialects.lightning import Lightning
-from gpufit.documents import KeyPath
+from dataclasses import replace
+
+from gpufit.config.config import Config
+from gpufit.config.keys import Keys
+from gpufit.config.settings import Settings
+from gpufit.dialects import generic
+
+_OVERRIDDEN = "Another Hydra fragment, or the command line, may override this file's values."
 
 
-class Hydra(Generic):
-    name = "hydra"
-
-    @classmethod
-    def recognises(cls, source: Source) -> bool:
-        is_package = source.document.text.lstrip().startswith("# @package")
-        return is_package or isinstance(source.get("defaults"), list) or source.has("_target_")
-
-    def check(self) -> None:
-        if not self.key("micro_batch") and not self.key("global_batch"):
-            raise self.source.error(
-                None,
-                "this Hydra fragment sets no training batch size",
-                "Pass the one that does, often in data/ or experiment/, or use --key micro_batch=.",
-            )
-
-    def cautions(self) -> list[str]:
-        overridden = "Another Hydra fragment, or the command line, may override this file's values."
-        return [*super().cautions(), overridden]
+def detect(config: Config) -> bool:
+    is_package = config.document.text.lstrip().startswith("# @package")
+    return is_package or isinstance(config.get("defaults"), list) or config.has("_target_")
 
 
-class HydraLightning(Hydra, Lightning):
-    @classmethod
-    def recognises(cls, source: Source) -> bool:
-        return Hydra.recognises(source) and Lightning.recognises(source)
+def read(config: Config) -> Settings:
+    found = generic.candidates(config)
+    keys = with_batch(generic.find_keys(config, found, {}))
+    return as_fragment(generic.home_made_settings(keys, found))
 
-    def new_key(self, setting: str) -> KeyPath | None:
-        """Only a block with its own `_target_` is known to be the whole of the Trainer."""
-        return super().new_key(setting) if self.source.has((*self.trainer, "_target_")) else None
+
+def with_batch(keys: Keys) -> Keys:
+    """Returns the keys, or raises if the batch is left to another fragment."""
+    if not keys.of("micro_batch") and not keys.of("global_batch"):
+        raise keys.config.error(
+            None,
+            "this Hydra fragment sets no training batch size",
+            "Pass the one that does, often in data/ or experiment/, or use --key micro_batch=.",
+        )
+    return keys
+
+
+def as_fragment(settings: Settings) -> Settings:
+    return replace(settings, warnings=[*settings.warnings, _OVERRIDDEN])
+
+
+DIALECT = replace(generic.DIALECT, name="hydra", detect=detect, read=read)

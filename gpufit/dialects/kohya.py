@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from collections.abc import Sequence
+from dataclasses import replace
 
-from gpufit.config.dialect import AMPERE, Capability, Changes, Dialect, half_dtype
-from gpufit.config.source import Source
+from gpufit.config.config import Changes, Config
+from gpufit.config.keys import Keys, Place
+from gpufit.config.settings import Settings, usual_settings
 from gpufit.config.step import Step
 from gpufit.dialects.common.optimizers import is_32bit_adam
-from gpufit.dialects.common.steps import (
-    batches_in_proportion,
-    off_bf16,
-    to_8bit_optimizer,
-)
+from gpufit.dialects.common.repairs import bf16_repair
+from gpufit.dialects.dialect import BatchRules, Dialect, Offer, Setup
 from gpufit.documents import KeyPath
 
-_OWN_KEYS = """network_module network_dim save_model_as caption_extension cache_latents
-enable_bucket dataset_config LoRA_type""".split()
-_NAMES = {
+NAMES = {
     "model": "pretrained_model_name_or_path",
     "micro_batch": "train_batch_size",
     "accumulation": "gradient_accumulation_steps",
@@ -25,128 +22,130 @@ _NAMES = {
     "precision": "mixed_precision",
     "optimizer": "optimizer_type",
 }
+_OWN_KEYS = """network_module network_dim save_model_as caption_extension cache_latents
+enable_bucket dataset_config LoRA_type""".split()
 
 
-def _flattened(source: Source) -> dict[str, KeyPath]:
-    """As the scripts read the file: one level of tables is dissolved, and the last key wins."""
+def _flattened(config: Config) -> dict[str, KeyPath]:
+    """Returns each option's key. The scripts dissolve one level of tables, and the last wins."""
     found: dict[str, KeyPath] = {}
-    for name, value in source.document.data.items():
+    for name, value in config.document.data.items():
         inner = {key: (name, key) for key in value} if isinstance(value, dict) else {name: (name,)}
         found |= inner
-    return found | {str(key[-1]): key for key in source.edits if key[-1] in _NAMES.values()}
+    return found | {str(key[-1]): key for key in config.edits if key[-1] in NAMES.values()}
+
+
+def _is_on(config: Config, name: str) -> bool:
+    key = _flattened(config).get(name)
+    return key is not None and config.is_on(key)
 
 
 def _is_dataset_file(data: object) -> bool:
     datasets = data.get("datasets") if isinstance(data, dict) else None
     return isinstance(datasets, list) and any(
-        isinstance(d, dict) and "subsets" in d for d in datasets
+        isinstance(dataset, dict) and "subsets" in dataset for dataset in datasets
     )
 
 
-class Kohya(Dialect):
-    name = "kohya"
-    defaults = {"micro_batch": 1}
+def detect(config: Config) -> bool:
+    names = _flattened(config)
+    is_main = "train_batch_size" in names or "pretrained_model_name_or_path" in names
+    return _is_dataset_file(config.data) or (is_main and any(key in names for key in _OWN_KEYS))
 
-    @classmethod
-    def recognises(cls, source: Source) -> bool:
-        names = _flattened(source)
-        main = "train_batch_size" in names or "pretrained_model_name_or_path" in names
-        return _is_dataset_file(source.data) or (main and any(key in names for key in _OWN_KEYS))
 
-    @cached_property
-    def _flat(self) -> dict[str, KeyPath]:
-        return _flattened(self.source)
+def link(config: Config) -> KeyPath | None:
+    return _flattened(config).get("dataset_config")
 
-    def _is_on(self, name: str) -> bool:
-        return name in self._flat and self.source.is_on(self._flat[name])
 
-    def link_key(self) -> KeyPath | None:
-        return self._flat.get("dataset_config")
+def _batch_keys(config: Config) -> list[KeyPath]:
+    """Returns the key that decides each dataset's batch, the largest batch first."""
+    root = () if _is_dataset_file(config.data) else link(config)
+    main = [key] if (key := _flattened(config).get("train_batch_size")) else []
+    if root is None or not _is_dataset_file(config.get(root)):
+        return main
+    general = (*root, "general", "batch_size")
+    keys = [
+        config.first((*root, "datasets", index, "batch_size"), general, *main)
+        for index in range(len(config.get((*root, "datasets"))))
+    ]
+    return sorted(filter(None, dict.fromkeys(keys)), key=lambda key: -config.number(key))
 
-    def model_names(self) -> list[str]:
+
+def read(config: Config) -> Settings:
+    flat, batches = _flattened(config), _batch_keys(config)
+    is_main = not _is_dataset_file(config.data)
+    if not is_main and not batches:
+        message = "this dataset file sets no batch size"
+        raise config.error(None, message, "Pass the main training config instead.")
+    block = flat.get("train_batch_size", ("",))[:-1]  # new keys go beside the batch
+    table = {
+        setting: Place([flat[name]] if name in flat else [], (*block, name) if is_main else None)
+        for setting, name in NAMES.items()
+    }
+    table["micro_batch"] = replace(table["micro_batch"], spellings=batches[:1], default=1)
+    keys = Keys.find(config, table)
+    settings = usual_settings(keys, _precision_of(keys) if is_main else None)
+    return replace(
+        settings,
+        model_sources=[],
+        accumulates=settings.accumulates and not _is_on(config, "fused_backward_pass"),
+        batch_warnings=_batch_warnings(config),
+        other_batches=batches,
+    )
+
+
+def _precision_of(keys: Keys) -> str:
+    mode = keys.config.get(keys.of("precision"))
+    if mode not in ("fp16", "bf16"):
+        return "fp32"
+    return f"{'pure' if _is_on(keys.config, f'full_{mode}') else 'amp'}-{mode}"
+
+
+def _batch_warnings(config: Config) -> list[str]:
+    if _is_dataset_file(config.data):
+        return ["Pass the main config instead, and its accumulation rises to match."]
+    unread = config.get(link(config))
+    if unread and isinstance(unread, str):
+        return [f"{unread} was not found. A batch_size in it would override this file's."]
+    return []
+
+
+def _batch_sizes(setup: Setup, sizes: Sequence[int]) -> Sequence[int]:
+    """Every dataset shares one accumulation, so each batch must shrink by the same factor."""
+    settings = setup.settings
+    if not settings.accumulates:
+        return sizes
+    batches = [setup.config.count(key) or 1 for key in settings.other_batches]
+    return [n for n in sizes if all(batch * n % settings.micro_batch == 0 for batch in batches)]
+
+
+def _precision(setup: Setup) -> Offer:
+    return Offer({setup.keys.slot("precision"): setup.config.hardware.half_dtype})
+
+
+def _optimizer(setup: Setup) -> Offer | None:
+    config = setup.config
+    is_taken = _is_on(config, "use_8bit_adam") or _is_on(config, "use_lion_optimizer")
+    if is_taken or "optimizer" in _flattened(config) or not is_32bit_adam(setup.settings.optimizer):
+        return None
+    return Offer({setup.keys.slot("optimizer"): "AdamW8bit"})
+
+
+def repairs(setup: Setup) -> list[Step]:
+    if "bf16" not in (setup.settings.precision or ""):
         return []
+    changes: Changes = {setup.keys.of("precision"): "fp16"}
+    if _is_on(setup.config, "full_bf16"):
+        changes[_flattened(setup.config)["full_bf16"]] = False
+    return [bf16_repair(setup, changes)]
 
-    @cached_property
-    def _batch_keys(self) -> list[KeyPath]:
-        """The key that decides each dataset's batch, the largest batch first."""
-        source = self.source
-        root = () if _is_dataset_file(source.data) else self.link_key()
-        main = [self._flat["train_batch_size"]] if "train_batch_size" in self._flat else []
-        if root is None or not _is_dataset_file(source.get(root)):
-            return main
-        keys = [
-            source.first(
-                (*root, "datasets", index, "batch_size"), (*root, "general", "batch_size"), *main
-            )
-            for index in range(len(source.get((*root, "datasets"))))
-        ]
-        return sorted(filter(None, dict.fromkeys(keys)), key=lambda key: -source.number(key))
 
-    def check(self) -> None:
-        if _is_dataset_file(self.source.data) and not self._batch_keys:
-            message = "this dataset file sets no batch size"
-            raise self.source.error(None, message, "Pass the main training config instead.")
-
-    def find(self, setting: str) -> KeyPath | None:
-        if setting == "micro_batch":
-            return next(iter(self._batch_keys), None)
-        return self._flat.get(_NAMES.get(setting, ""))
-
-    def new_key(self, setting: str) -> KeyPath | None:
-        if _is_dataset_file(self.source.data) or setting not in _NAMES:
-            return None
-        return (*self._flat.get("train_batch_size", ("",))[:-1], _NAMES[setting])
-
-    @property
-    def precision(self) -> str | None:
-        if _is_dataset_file(self.source.data):
-            return None
-        mode = self.source.get(self.key("precision"))
-        if mode not in ("fp16", "bf16"):
-            return "fp32"
-        return f"{'pure' if self._is_on(f'full_{mode}') else 'amp'}-{mode}"
-
-    @property
-    def accumulates(self) -> bool:
-        return super().accumulates and not self._is_on("fused_backward_pass")
-
-    def all_batch_sizes(self) -> list[int]:
-        """Every dataset shares one accumulation, so each batch must shrink by the same factor."""
-        batches = [self.source.count(key) or 1 for key in self._batch_keys]
-        sizes = list(super().all_batch_sizes())
-        exact = [s for s in sizes if all(b * s % self.micro_batch == 0 for b in batches)]
-        return exact if self.accumulates else sizes
-
-    def batch_changes(self, size: int) -> Changes:
-        scaled = batches_in_proportion(self, self._batch_keys, size)
-        return scaled | super().batch_changes(size)
-
-    def batch_warnings(self) -> list[str]:
-        if _is_dataset_file(self.source.data):
-            return ["Pass the main config instead, and its accumulation rises to match."]
-        unread = self.source.get(self.link_key())
-        if unread and isinstance(unread, str):
-            return [f"{unread} was not found. A batch_size in it would override this file's."]
-        return []
-
-    def with_precision(self, capability: Capability) -> Step | None:
-        if self.precision != "fp32":
-            return None
-        changes = {self.slot("precision"): half_dtype(capability)}
-        return self.to_mixed_precision(changes)
-
-    def with_optimizer(self) -> Step | None:
-        slot = self.slot("optimizer")
-        taken = self._is_on("use_8bit_adam") or self._is_on("use_lion_optimizer")
-        if not slot or taken or "optimizer" in self._flat or not is_32bit_adam(self.optimizer):
-            return None
-        changes = {slot: "AdamW8bit"}
-        return to_8bit_optimizer(self, changes)
-
-    def repairs(self, capability: Capability) -> list[Step]:
-        if capability >= AMPERE or "bf16" not in (self.precision or ""):
-            return []
-        changes: Changes = {self.key("precision"): "fp16"}
-        if self._is_on("full_bf16"):
-            changes[self._flat["full_bf16"]] = False
-        return [off_bf16(self, changes)]
+DIALECT = Dialect(
+    name="kohya",
+    detect=detect,
+    read=read,
+    levers={"precision": _precision, "optimizer": _optimizer},
+    batch=BatchRules(sizes=_batch_sizes),
+    repairs=repairs,
+    link=link,
+)

@@ -5,19 +5,36 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-from gpufit.config.dialect import AMPERE, Capability, Changes, Dialect
-from gpufit.config.source import Source
-from gpufit.config.step import Notes, Step
+from gpufit.config.config import Changes, Config
+from gpufit.config.keys import Keys, Place, addable, existing
+from gpufit.config.settings import Settings, usual_settings
+from gpufit.config.step import Step
+from gpufit.core.doubts import Notes
 from gpufit.core.run import Loop, Lora, Quantization, Run
 from gpufit.dialects.common.devices import devices_in, to_one_device
 from gpufit.dialects.common.native import hub_id, lora_targets, native_run
 from gpufit.dialects.common.optimizers import is_32bit_adam, traced_optimizer
 from gpufit.dialects.common.precision import LIGHTNING_PRECISIONS, dtypes
 from gpufit.dialects.common.pretrained import card_of
-from gpufit.dialects.common.steps import FP16_WARNING, off_bf16, to_4bit_base, to_8bit_optimizer
-from gpufit.documents import REMOVE, KeyPath
+from gpufit.dialects.common.repairs import bf16_repair
+from gpufit.dialects.dialect import BatchRules, Dialect, Offer, Setup
+from gpufit.documents import REMOVE
 from gpufit.models.card import ModelCard
 
+KEYS = {
+    "model": existing("checkpoint_dir", "model_name"),
+    "micro_batch": addable("train.micro_batch_size", default=1),
+    "global_batch": existing("train.global_batch_size", default=16),
+    "seq_len": addable("train.max_seq_length"),
+    "layers": existing("model_config.n_layer"),
+    "precision": addable("precision"),
+    "optimizer": Place(["optimizer.class_path", "optimizer"], new="optimizer"),
+}
+PRETRAINING_KEYS = {
+    **KEYS,
+    "micro_batch": addable("train.micro_batch_size", default=4),
+    "global_batch": existing("train.global_batch_size", default=512),
+}
 _LORA_DEFAULTS = {
     **dict.fromkeys(["query", "value"], True),
     **dict.fromkeys(["key", "projection", "mlp", "head"], False),
@@ -26,189 +43,163 @@ _LORA_DEFAULTS = {
 _HUB_IDS = {"tiny-llama-1.1b": "TinyLlama/TinyLlama-1.1B-intermediate-step-1431k-3T"}
 
 
-class LitGpt(Dialect):
-    name = "litgpt"
-    keys = {
-        "model": ["checkpoint_dir", "model_name"],
-        "micro_batch": ["train.micro_batch_size"],
-        "global_batch": ["train.global_batch_size"],
-        "seq_len": ["train.max_seq_length"],
-        "layers": ["model_config.n_layer"],
-        "precision": ["precision"],
-        "optimizer": ["optimizer.class_path", "optimizer"],
+def detect(config: Config) -> bool:
+    has_batch = config.has("train.micro_batch_size", "train.global_batch_size")
+    return has_batch and config.has("checkpoint_dir", "model_name", "model_config", "out_dir")
+
+
+def _pretrains(config: Config) -> bool:
+    return config.get("checkpoint_dir") is None and config.has("model_name", "model_config")
+
+
+def read(config: Config) -> Settings:
+    pretrains = _pretrains(config)
+    keys = Keys.find(config, PRETRAINING_KEYS if pretrains else KEYS)
+    precision = LIGHTNING_PRECISIONS.get(str(config.get("precision", "bf16-mixed")))
+    settings = usual_settings(keys, precision, world_size=devices_in(config, ()))
+    if "model" not in config.hints.facts:
+        model = _hub_id(settings.model or "")
+        sources = [] if config.is_on("model_config") else [settings.model, model]
+        settings = replace(settings, model=model, model_sources=list(filter(None, sources)))
+    # Pretraining fills the model's block; fine-tuning goes by its longest sample.
+    card = _own_card(config, settings.model) or config.card
+    has_lora_keys = any(key.startswith("lora_") for key in config.data)
+    return replace(
+        settings,
+        seq_len=settings.seq_len or (card.max_length if card and pretrains else None),
+        from_scratch=pretrains and not config.is_on("initial_checkpoint_dir", "resume"),
+        accumulates=True,
+        eval_batch=settings.micro_batch,
+        evaluates=True,
+        uses_adapters=has_lora_keys or config.is_on("quantize"),
+        loop=Loop(zero_grad="after-step", clips=pretrains),
+    )
+
+
+def _hub_id(folder_or_name: str) -> str | None:
+    parts = re.split(r"[/\\]", folder_or_name.rstrip("/\\"))
+    if len(parts) > 1 and parts[-2] not in ("checkpoints", ".", ""):
+        return "/".join(parts[-2:])
+    return _HUB_IDS.get(parts[-1]) or hub_id(parts[-1]) or None
+
+
+def _own_card(config: Config, name: str | None) -> ModelCard | None:
+    """Returns the Transformers model nearest to a `model_config` block, with LitGPT's defaults."""
+    if not isinstance(config.get("model_config"), dict):
+        return None
+
+    def size(key: str, default: int) -> int:
+        return config.count(("model_config", key)) or default
+
+    gated = config.get("model_config.mlp_class_name", "GptNeoxMLP") != "GptNeoxMLP"
+    width, heads = size("n_embd", 4096), size("n_head", 32)
+    values = {
+        "model_type": "llama" if gated else "gpt_neox",
+        "vocab_size": size("padded_vocab_size", size("vocab_size", 50254)),
+        "max_position_embeddings": size("block_size", 4096),
+        "num_hidden_layers": size("n_layer", 16),
+        "hidden_size": width,
+        "intermediate_size": size("intermediate_size", 4 * width),
+        "num_attention_heads": heads,
+        "num_key_value_heads": size("n_query_groups", heads),
+        "head_dim": size("head_size", width // heads),
     }
-    addable = {
-        "micro_batch": "train.micro_batch_size",
-        "seq_len": "train.max_seq_length",
-        "precision": "precision",
-        "optimizer": "optimizer",
+    return ModelCard(name or "the model", values)
+
+
+def describe(setup: Setup, notes: Notes) -> Run:
+    config, settings, pretrains = setup.config, setup.settings, _pretrains(setup.config)
+    card = config.card or _own_card(config, settings.model) or card_of(config)
+    card = card.changed(tie_word_embeddings=config.is_on("train.tie_embeddings"))
+    if config.is_on("model_config.n_expert") or settings.precision is None:
+        notes.doubt("This model_config or precision is not modelled.", "either")
+    if pretrains:
+        notes.assumptions.append("What torch.compile saves in pretraining is not counted.")
+    elif not settings.uses_adapters:
+        notes.assumptions.append("The file has no lora_ keys, so all weights are trained.")
+    falls_back = not config.hardware.is_ampere_or_later and config.get("precision") is None
+    weights, autocast = dtypes(setup, "amp-fp16" if falls_back else None)
+    optimizer = traced_optimizer(settings.optimizer or "AdamW", notes)
+    run = replace(
+        native_run(setup, "LitGPT", card, notes),
+        weights=weights,
+        autocast=autocast,
+        optimizer="adamw-fused" if optimizer == "adamw" and pretrains else optimizer,
+        litgpt=True,
+        head="sliced" if settings.uses_adapters else "sliced-loss",
+    )
+    return _with_adapters(config, run) if settings.uses_adapters else run
+
+
+def _with_adapters(config: Config, run: Run) -> Run:
+    kinds = [kind for kind, on in _LORA_DEFAULTS.items() if config.flag(f"lora_{kind}", on)]
+    rank, dropout = config.count("lora_r") or 8, config.number("lora_dropout", 0.05)
+    run = replace(run, lora=Lora(rank, lora_targets(kinds), dropout, run.weights))
+    if not (method := config.text("quantize")):
+        return run
+    stored = Quantization(
+        8 if "int8" in method else 4,
+        run.weights,
+        double=method.endswith("-dq"),
+        copies_embedding=True,
+    )
+    return replace(run, quantization=stored, optimizer="adamw-paged-32bit")
+
+
+def _batch_changes(setup: Setup, size: int) -> Changes:
+    """These count micro-batches, where the other intervals count optimizer steps."""
+    config, keys = setup.config, ["eval.max_iters"]
+    if not _pretrains(config):
+        keys.append("train.log_interval")
+    return {
+        key: max(round(count * setup.settings.micro_batch / size), 1)
+        for key in keys
+        if (count := int(config.number(key)))
     }
 
-    @classmethod
-    def recognises(cls, source: Source) -> bool:
-        batch = source.has("train.micro_batch_size", "train.global_batch_size")
-        return batch and source.has("checkpoint_dir", "model_name", "model_config", "out_dir")
 
-    @property
-    def _pretrains(self) -> bool:
-        return self.source.get("checkpoint_dir") is None and self.source.has(
-            "model_name", "model_config"
-        )
+def _one_gpu_changes(setup: Setup, world_size: int) -> Changes:
+    return to_one_device(setup.config, ())
 
-    @property
-    def _is_lora(self) -> bool:
-        return any(key.startswith("lora_") for key in self.source.data) or self.source.is_on(
-            "quantize"
-        )
 
-    def count(self, setting: str) -> int | None:
-        batches = {"micro_batch": (1, 4), "global_batch": (16, 512)}
-        return super().count(setting) or batches.get(setting, (None, None))[self._pretrains]
+def _precision(setup: Setup) -> Offer | None:
+    if not setup.config.hardware.is_ampere_or_later or setup.config.is_on("quantize"):
+        return None
+    return Offer({"precision": "bf16-mixed"})
 
-    @property
-    def micro_batch(self) -> int:
-        return self.source.count(self.key("micro_batch")) or self.count("micro_batch") or 1
 
-    @property
-    def stated_model(self) -> str | None:
-        parts = re.split(r"[/\\]", (super().stated_model or "").rstrip("/\\"))
-        if len(parts) > 1 and parts[-2] not in ("checkpoints", ".", ""):
-            return "/".join(parts[-2:])
-        return _HUB_IDS.get(parts[-1]) or hub_id(parts[-1]) or None
+def _optimizer(setup: Setup) -> Offer | None:
+    if setup.config.is_on("quantize") or not is_32bit_adam(setup.settings.optimizer):
+        return None
+    slot = setup.keys.slot("optimizer")
+    return Offer({slot: "bitsandbytes.optim.AdamW8bit", "optimizer.init_args.fused": REMOVE})
 
-    def model_names(self) -> list[str]:
-        if "model" in self.source.hints.facts:
-            return super().model_names()
-        if self.source.is_on("model_config"):
-            return []
-        return [name for name in (super().stated_model, self.model) if name]
 
-    @property
-    def stated_world_size(self) -> int:
-        return devices_in(self.source, ())
+def _quantize(setup: Setup) -> Offer | None:
+    config, settings = setup.config, setup.settings
+    is_refused = settings.stated_world_size > 1 or "AdamW" not in (settings.optimizer or "AdamW")
+    if is_refused or not settings.uses_adapters or config.is_on("quantize"):
+        return None
+    precision = str(config.get("precision", "bf16-mixed")).replace("mixed", "true")
+    return Offer({"quantize": "bnb.nf4-dq", "precision": precision})
 
-    @property
-    def eval_batch(self) -> int | None:
-        return self.micro_batch
 
-    @property
-    def seq_len(self) -> int | None:
-        """Pretraining fills the model's block; fine-tuning goes by its longest sample."""
-        card = self._own_card() or self.source.card
-        return super().seq_len or (card.max_length if card and self._pretrains else None)
+def repairs(setup: Setup) -> list[Step]:
+    config = setup.config
+    if "bf16" not in str(config.get("precision")):
+        return []
+    if _pretrains(config):
+        return [bf16_repair(setup, {"precision": "32-true"}, None)]
+    half = "16-true" if config.is_on("quantize") else "16-mixed"
+    return [bf16_repair(setup, {"precision": half})]
 
-    @property
-    def precision(self) -> str | None:
-        return LIGHTNING_PRECISIONS.get(str(self.source.get("precision", "bf16-mixed")))
 
-    @property
-    def from_scratch(self) -> bool:
-        return self._pretrains and not self.source.is_on("initial_checkpoint_dir", "resume")
-
-    @property
-    def loop(self) -> Loop:
-        return Loop(zero_grad="after-step", clips=self._pretrains)
-
-    def _own_card(self) -> ModelCard | None:
-        """The Transformers model nearest to a `model_config` block. The defaults are LitGPT's."""
-        if not isinstance(self.source.get("model_config"), dict):
-            return None
-
-        def size(name: str, default: int) -> int:
-            return self.source.count(("model_config", name)) or default
-
-        gated = self.source.get("model_config.mlp_class_name", "GptNeoxMLP") != "GptNeoxMLP"
-        width, heads = size("n_embd", 4096), size("n_head", 32)
-        values = {
-            "model_type": "llama" if gated else "gpt_neox",
-            "vocab_size": size("padded_vocab_size", size("vocab_size", 50254)),
-            "max_position_embeddings": size("block_size", 4096),
-            "num_hidden_layers": size("n_layer", 16),
-            "hidden_size": width,
-            "intermediate_size": size("intermediate_size", 4 * width),
-            "num_attention_heads": heads,
-            "num_key_value_heads": size("n_query_groups", heads),
-            "head_dim": size("head_size", width // heads),
-        }
-        return ModelCard(self.model or "the model", values)
-
-    def describe(self, notes: Notes, capability: Capability) -> Run:
-        source = self.source
-        card = source.card or self._own_card() or card_of(self)
-        card = card.changed(tie_word_embeddings=source.is_on("train.tie_embeddings"))
-        if source.is_on("model_config.n_expert") or self.precision is None:
-            notes.doubts.append("This model_config or precision is not modelled.")
-        if self._pretrains:
-            notes.assumptions.append("What torch.compile saves in pretraining is not counted.")
-        elif not self._is_lora:
-            notes.assumptions.append("The file has no lora_ keys, so all weights are trained.")
-        weights, autocast = dtypes(self, "amp-fp16" if self._falls_back(capability) else None)
-        optimizer = traced_optimizer(self.optimizer or "AdamW", notes)
-        run = replace(
-            native_run(self, "LitGPT", card, notes),
-            weights=weights,
-            autocast=autocast,
-            optimizer="adamw-fused" if optimizer == "adamw" and self._pretrains else optimizer,
-            litgpt=True,
-            head="sliced" if self._is_lora else "sliced-loss",
-        )
-        if not self._is_lora:
-            return run
-        kinds = [kind for kind, on in _LORA_DEFAULTS.items() if source.flag(f"lora_{kind}", on)]
-        rank, dropout = source.count("lora_r") or 8, source.number("lora_dropout", 0.05)
-        run = replace(run, lora=Lora(rank, lora_targets(kinds), dropout, weights))
-        if not (method := source.text("quantize")):
-            return run
-        stored = Quantization(
-            8 if "int8" in method else 4,
-            weights,
-            double=method.endswith("-dq"),
-            copies_embedding=True,
-        )
-        return replace(run, quantization=stored, optimizer="adamw-paged-32bit")
-
-    def _falls_back(self, capability: Capability) -> bool:
-        return capability < AMPERE and self.source.get("precision") is None
-
-    @property
-    def accumulates(self) -> bool:
-        return True
-
-    def batch_changes(self, size: int) -> Changes:
-        """These count micro-batches, where the other intervals count optimizer steps."""
-        changes: Changes = {self.slot("micro_batch"): size}
-        for key in ["eval.max_iters"] + ["train.log_interval"] * (not self._pretrains):
-            if count := int(self.source.number(key)):
-                changes[key] = max(round(count * self.micro_batch / size), 1)
-        return changes
-
-    def one_gpu_changes(self, world_size: int) -> Changes:
-        return to_one_device(self.source, ())
-
-    def with_precision(self, capability: Capability) -> Step | None:
-        if self.precision != "fp32" or capability < AMPERE or self.source.is_on("quantize"):
-            return None
-        return self.to_mixed_precision({"precision": "bf16-mixed"})
-
-    def with_optimizer(self) -> Step | None:
-        if self.source.is_on("quantize") or not is_32bit_adam(self.optimizer):
-            return None
-        slot: KeyPath | None = self.slot("optimizer")
-        changes = {slot: "bitsandbytes.optim.AdamW8bit", "optimizer.init_args.fused": REMOVE}
-        return to_8bit_optimizer(self, changes)
-
-    def with_quantize(self) -> Step | None:
-        source = self.source
-        refused = self.stated_world_size > 1 or "AdamW" not in (self.optimizer or "AdamW")
-        if refused or not self._is_lora or source.is_on("quantize"):
-            return None
-        precision = str(source.get("precision", "bf16-mixed")).replace("mixed", "true")
-        changes = {"quantize": "bnb.nf4-dq", "precision": precision}
-        return to_4bit_base(self, changes)
-
-    def repairs(self, capability: Capability) -> list[Step]:
-        if capability >= AMPERE or "bf16" not in str(self.source.get("precision")):
-            return []
-        half = "16-true" if self.source.is_on("quantize") else "16-mixed"
-        changes = {"precision": "32-true" if self._pretrains else half}
-        return [off_bf16(self, changes, None if self._pretrains else FP16_WARNING)]
+DIALECT = Dialect(
+    name="litgpt",
+    detect=detect,
+    read=read,
+    describe=describe,
+    levers={"precision": _precision, "optimizer": _optimizer, "quantize": _quantize},
+    batch=BatchRules(changes=_batch_changes, one_gpu_changes=_one_gpu_changes),
+    repairs=repairs,
+)

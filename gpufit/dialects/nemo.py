@@ -3,110 +3,106 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
-from gpufit.config.dialect import Changes, Dialect, divisors
-from gpufit.config.source import Source
-from gpufit.config.step import BATCH_NORM_REASON, Step
-from gpufit.dialects.common.steps import batches_in_proportion
-from gpufit.dialects.lightning import Lightning
+from gpufit.config.config import Changes, Config
+from gpufit.config.keys import Place, existing
+from gpufit.config.settings import BATCH_NORM_REASON, Settings, several_gpus_warnings
+from gpufit.config.step import Step
+from gpufit.dialects import generic, lightning
+from gpufit.dialects.dialect import Setup
 from gpufit.documents import KeyPath
 
 _DATA = ("model", "train_ds")
+_PRETRAINED = ("init_from_pretrained_model", "init_from_nemo_model")
+KEYS = {
+    "model": existing(*_PRETRAINED),
+    "eval_batch": existing("model.validation_ds.batch_size"),
+    "layers": existing("model.encoder.n_layers"),
+    "optimizer": existing("model.optim.name"),
+    **dict.fromkeys(["global_batch", "seq_len", "checkpointing"], Place()),
+}
 
 
-class Nemo(Lightning):
-    name = "nemo"
-    keys = {
-        "model": ["init_from_pretrained_model", "init_from_nemo_model"],
-        "eval_batch": ["model.validation_ds.batch_size"],
-        "layers": ["model.encoder.n_layers"],
-        "optimizer": ["model.optim.name"],
-    }
+def detect(config: Config) -> bool:
+    return isinstance(config.get(_DATA), dict) and config.has("trainer", "exp_manager")
 
-    @classmethod
-    def recognises(cls, source: Source) -> bool:
-        return isinstance(source.get(_DATA), dict) and source.has("trainer", "exp_manager")
 
-    def _batch_keys(self) -> list[KeyPath]:
-        """Those that rule the batch, the longest bucket's first."""
-        lhotse = ["bucket_batch_size", "batch_duration"] * self.source.is_on((*_DATA, "use_lhotse"))
-        key = self.source.first(
-            *[(*_DATA, n) for n in (*lhotse, "bucketing_batch_size", "batch_size")]
-        )
-        if key and isinstance(buckets := self.source.get(key), list):
-            return [(*key, index) for index in reversed(range(len(buckets)))]
-        return [key] if key else []
+def _uses_lhotse(config: Config) -> bool:
+    return config.is_on((*_DATA, "use_lhotse"))
 
-    def find(self, setting: str) -> KeyPath | None:
-        if setting == "micro_batch":
-            return next(iter(self._batch_keys()), None)
-        if setting in ("accumulation", "precision"):
-            return super().find(setting)
-        return self.source.first(*self.keys.get(setting, ()))
 
-    @property
-    def stated_model(self) -> str | None:
-        stated = self.source.get(self.key("model"))
-        return stated if isinstance(stated, str) else None
+def _batch_keys(config: Config) -> list[KeyPath]:
+    """Returns the keys that rule the batch, the longest bucket's first."""
+    names = ["bucketing_batch_size", "batch_size"]
+    if _uses_lhotse(config):
+        names = ["bucket_batch_size", "batch_duration", *names]
+    key = config.first(*[(*_DATA, name) for name in names])
+    if key and isinstance(buckets := config.get(key), list):
+        return [(*key, index) for index in reversed(range(len(buckets)))]
+    return [key] if key else []
 
-    @property
-    def from_scratch(self) -> bool:
-        return not self.source.is_on(*self.keys["model"], "init_from_ptl_ckpt")
 
-    def cautions(self) -> list[str]:
-        seconds = "The batch is counted in seconds of audio, not in samples."
-        return Dialect.cautions(self) + [seconds] * self._in_seconds
+def read(config: Config) -> Settings:
+    batches = _batch_keys(config)
+    found = {"accumulation": generic.candidates(config).get("accumulation", [])}
+    keys = lightning.find_keys(config, found, {**KEYS, "micro_batch": existing(*batches[:1])})
+    is_named = isinstance(config.get(keys.of("model")), str)  # or it is a block of several models
+    settings = lightning.settings_of(keys if is_named else keys.without("model"), found)
+    warnings = several_gpus_warnings(settings.stated_world_size)
+    if _is_in_seconds(settings):
+        warnings.append("The batch is counted in seconds of audio, not in samples.")
+    return replace(
+        settings,
+        keys=keys,
+        warnings=warnings,
+        from_scratch=not config.is_on(*_PRETRAINED, "init_from_ptl_ckpt"),
+        batch_affects_results=_batch_affects_results(config, batches, settings.micro_batch),
+        batch_warnings=[],
+        other_batches=batches,
+        savings_without_keys=[],
+    )
 
-    @property
-    def _in_seconds(self) -> bool:
-        return (self.key("micro_batch") or ("",))[-1] == "batch_duration"
 
-    @property
-    def batch_matters(self) -> str | None:
-        if self.source.get("model.encoder.conv_norm_type") == "batch_norm" or self.source.is_on(
-            "model.encoder.jasper"
-        ):
-            return BATCH_NORM_REASON
-        sizes = [self.source.count(key) or 1 for key in self._batch_keys()]
-        uneven = any(size % self.micro_batch for size in sizes)
-        return "the buckets' sizes are rounded down" if uneven else None
+def _is_in_seconds(settings: Settings) -> bool:
+    return (settings.keys.of("micro_batch") or ("",))[-1] == "batch_duration"
 
-    def all_batch_sizes(self) -> Sequence[int]:
-        own = self.micro_batch
-        if len(self._batch_keys()) > 1:
-            steps = divisors(self.accumulation) if self.accumulates else [1]
-            return divisors(own) + [own * factor for factor in steps[1:]]
-        # A batch must still hold the longest clip.
-        least = self.source.number((*_DATA, "max_duration"), 40) if self._in_seconds else 1
-        return [size for size in super().all_batch_sizes() if size >= min(least, own)]
 
-    def batch_changes(self, size: int) -> Changes:
-        buckets = batches_in_proportion(self, self._batch_keys(), size)
-        return buckets | super().batch_changes(size)
+def _batch_affects_results(config: Config, batches: list[KeyPath], least: int) -> str | None:
+    is_normalised = config.get("model.encoder.conv_norm_type") == "batch_norm"
+    if is_normalised or config.is_on("model.encoder.jasper"):
+        return BATCH_NORM_REASON
+    is_uneven = least and any(config.number(key, 1) % least for key in batches)
+    return "the buckets' sizes are rounded down" if is_uneven else None
 
-    @property
-    def takes_buckets(self) -> bool:
-        return self.source.is_on((*_DATA, "use_lhotse"))
 
-    def with_buckets(self, settings: Mapping[str, object]) -> Step | None:
-        sizes = settings["bucket_batch_size"]
-        assert isinstance(sizes, list)
-        # Lhotse would hold each bucket to these limits too.
-        limits = ("batch_size", "batch_duration", "quadratic_duration")
-        values = {
-            **settings,
-            "use_bucketing": True,
-            "num_buckets": len(sizes),
-            **dict.fromkeys(limits),
-        }
-        changes = {(*_DATA, name): value for name, value in values.items()}
-        warning = (
-            "Each bucket has its own batch, and clips beyond max_duration or max_tps are dropped."
-        )
-        return self.step("batch", changes, "experiment", "a batch for each length", [warning])
+def _batch_sizes(setup: Setup, sizes: Sequence[int]) -> Sequence[int]:
+    settings, own = setup.settings, setup.settings.micro_batch
+    if len(settings.other_batches) > 1:
+        return [size for size in sizes if own % size == 0 or size % own == 0]
+    # A batch must still hold the longest clip.
+    least = setup.config.number((*_DATA, "max_duration"), 40) if _is_in_seconds(settings) else 1
+    return [size for size in sizes if size >= min(least, own)]
 
-    def batch_warnings(self) -> list[str]:
-        return []
 
-    def left_to_code(self) -> list[str]:
-        return []
+def _buckets(setup: Setup, values: Mapping[str, object]) -> Step | None:
+    """`values` go by the names of the Lhotse data loader."""
+    if not _uses_lhotse(setup.config):
+        return None
+    sizes = values.get("bucket_batch_size")
+    # Lhotse would hold each bucket to these limits too.
+    limits = dict.fromkeys(["batch_size", "batch_duration", "quadratic_duration"])
+    count = len(sizes) if isinstance(sizes, list) else None
+    stated = {**values, "use_bucketing": True, "num_buckets": count, **limits}
+    changes: Changes = {(*_DATA, name): value for name, value in stated.items()}
+    warning = "Each bucket has its own batch, and clips beyond max_duration or max_tps are dropped."
+    return setup.step("batch", changes, "experiment", "a batch for each length", [warning])
+
+
+DIALECT = replace(
+    lightning.DIALECT,
+    name="nemo",
+    detect=detect,
+    read=read,
+    batch=replace(lightning.DIALECT.batch, sizes=_batch_sizes, buckets=_buckets),
+)

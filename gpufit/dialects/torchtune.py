@@ -5,172 +5,185 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-from gpufit.config.dialect import AMPERE, Capability, Changes, Dialect
-from gpufit.config.source import Source
-from gpufit.config.step import Notes, Step
+from gpufit.config.config import Config
+from gpufit.config.keys import Keys, addable, existing
+from gpufit.config.settings import Settings, usual_settings
+from gpufit.config.step import Step
+from gpufit.core.doubts import ACTIVATIONS, Notes
 from gpufit.core.run import Loop, Lora, Quantization, Run
 from gpufit.dialects.common import preferences
 from gpufit.dialects.common.native import hub_id, lora_targets, native_run
 from gpufit.dialects.common.optimizers import is_32bit_adam, traced_optimizer
-from gpufit.dialects.common.pretrained import card_of, note_unmodelled
-from gpufit.dialects.common.steps import off_bf16, to_8bit_optimizer
+from gpufit.dialects.common.pretrained import card_of
+from gpufit.dialects.common.repairs import bf16_repair
+from gpufit.dialects.dialect import Dialect, Offer, Setup
+from gpufit.dialects.options.table import Options, Unmodelled
 from gpufit.documents import REMOVE
 
-_ATTENTION_LAYERS = {"q_proj": "query", "k_proj": "key", "v_proj": "value"}
-_UNMODELLED = {
-    "teacher_model": "The teacher model",
-    "enable_activation_offloading": "Activation offloading",
-    "fsdp_cpu_offload": "FSDP's offloading",
-    "optimizer.offload_gradients": "Offloading",
-    "compile": "torch.compile",
-    "quantizer": "Quantization-aware training",
-    "model.use_dora": "DoRA",
+KEYS = {
+    "model": existing("checkpointer.checkpoint_dir"),
+    "micro_batch": existing("batch_size"),
+    "accumulation": existing("gradient_accumulation_steps"),
+    "eval_batch": existing("batch_size_val"),
+    "seq_len": existing("tokenizer.max_seq_len", "dataset.max_seq_len"),
+    "checkpointing": addable("enable_activation_checkpointing"),
+    "precision": existing("dtype"),
+    "optimizer": existing("optimizer._component_"),
 }
-
-
-class Torchtune(Dialect):
-    name = "torchtune"
-    keys = {
-        "model": ["checkpointer.checkpoint_dir"],
-        "micro_batch": ["batch_size"],
-        "accumulation": ["gradient_accumulation_steps"],
-        "eval_batch": ["batch_size_val"],
-        "seq_len": ["tokenizer.max_seq_len", "dataset.max_seq_len"],
-        "checkpointing": ["enable_activation_checkpointing"],
-        "precision": ["dtype"],
-        "optimizer": ["optimizer._component_"],
+OPTIONS = Options(
+    unmodelled={
+        "teacher_model": Unmodelled("The teacher model", "adds"),
+        "enable_activation_offloading": Unmodelled("Activation offloading", "saves", ACTIVATIONS),
+        "fsdp_cpu_offload": Unmodelled("FSDP's offloading", "saves"),
+        "optimizer.offload_gradients": Unmodelled("Offloading", "saves"),
+        "compile": Unmodelled("torch.compile", "either", ACTIVATIONS),
+        "quantizer": Unmodelled("Quantization-aware training", "adds"),
+        "model.use_dora": Unmodelled("DoRA", "adds"),
     }
-    addable = {"checkpointing": "enable_activation_checkpointing"}
+)
+_PRECISIONS = {"bf16": "pure-bf16", "fp32": "fp32"}
+_ATTENTION_LAYERS = {"q_proj": "query", "k_proj": "key", "v_proj": "value"}
 
-    @classmethod
-    def recognises(cls, source: Source) -> bool:
-        return source.has("model._component_", "checkpointer._component_", "tokenizer._component_")
 
-    @property
-    def stated_model(self) -> str | None:
-        """The hub id is only in the header's download command, and in the folder's name."""
-        folder = re.split(r"[/\\]", (super().stated_model or "").rstrip("/\\"))[-1]
-        downloads: list[str] = re.findall(
-            r"tune download ([\w.-]+/[\w.-]+)", self.source.document.text
-        )
-        matching = [name for name in downloads if name.lower().endswith(f"/{folder.lower()}")]
-        only = downloads if len(set(downloads)) == 1 else []
-        return next(iter(matching + only), hub_id(folder) or None)
+def detect(config: Config) -> bool:
+    return config.has("model._component_", "checkpointer._component_", "tokenizer._component_")
 
-    def model_names(self) -> list[str]:
-        folder = None if "model" in self.source.hints.facts else super().stated_model
-        return [name for name in (folder, self.model) if name]
 
-    @property
-    def precision(self) -> str | None:
-        return {"bf16": "pure-bf16", "fp32": "fp32"}.get(self.source.text("dtype") or "fp32")
-
-    @property
-    def evaluates(self) -> bool:
-        return self.source.is_on("run_val_every_n_steps")
-
-    @property
-    def eval_batch(self) -> int | None:
-        return super().eval_batch or self.micro_batch
-
-    @property
-    def _builder(self) -> str:
-        return (self.source.text("model._component_") or "").rpartition(".")[2]
-
-    @property
-    def _is_quantized(self) -> bool:
-        return self._builder.startswith("qlora") or self.source.is_on("model.quantize_base")
-
-    @property
-    def _loss(self) -> str:
-        return self.source.text("loss._component_") or ""
-
-    def cautions(self) -> list[str]:
-        launch = re.search(r"tune run .*", self.source.document.text)
-        many = re.search(r"--nproc[_-]per[_-]node[ =](\d{1,6})", launch[0] if launch else "")
-        if not many or int(many[1]) < 2 or "world_size" in self.source.hints.facts:
-            return []
-        return [
-            f"The header launches {many[1]} GPUs, but this is planned for one. "
-            f"To keep the effective batch there, pass --set world_size={many[1]} once."
-        ]
-
-    @property
-    def loop(self) -> Loop:
-        return Loop(
+def read(config: Config) -> Settings:
+    keys = Keys.find(config, KEYS)
+    settings = usual_settings(keys, _PRECISIONS.get(config.text("dtype") or "fp32"))
+    if "model" not in config.hints.facts:
+        model = _hub_id(config, settings.model or "")
+        sources = [name for name in (settings.model, model) if name]
+        settings = replace(settings, model=model, model_sources=sources)
+    in_backward = config.flag("optimizer_in_bwd")
+    return replace(
+        settings,
+        warnings=_header_warnings(config),
+        accumulates=settings.accumulates and not in_backward,
+        batch_warnings=["optimizer_in_bwd forbids accumulation."] if in_backward else [],
+        eval_batch=settings.eval_batch or settings.micro_batch,
+        evaluates=config.is_on("run_val_every_n_steps"),
+        uses_adapters="lora" in _builder(config),
+        loop=Loop(
             zero_grad="after-step",
             outputs_until="backward",
-            clips=self.source.is_on("clip_grad_norm"),
-            steps_in_backward=self.source.flag("optimizer_in_bwd"),
-        )
+            clips=config.is_on("clip_grad_norm"),
+            steps_in_backward=in_backward,
+        ),
+    )
 
-    def describe(self, notes: Notes, capability: Capability) -> Run:
-        source = self.source
-        run = native_run(self, "torchtune", card_of(self), notes)
-        note_unmodelled(self, _UNMODELLED, notes)
-        optimizer = traced_optimizer(self.optimizer, notes)
-        is_lora = "lora" in self._builder
-        run = replace(
-            run,
-            weights="fp32" if self.precision == "fp32" else "bf16",
-            optimizer="adamw-fused"
-            if optimizer == "adamw" and source.is_on("optimizer.fused")
-            else optimizer,
-            head="chunked" if re.search("Chunked|LinearCrossEntropy", self._loss) else "model",
-            preference=preferences.of(
-                "dpo" if re.search("DPO|RSO", self._loss) else "sft", is_lora
-            ),
-        )
-        if not is_lora:
-            return run
-        kinds = [
-            _ATTENTION_LAYERS.get(n, "projection") for n in source.names("model.lora_attn_modules")
-        ]
-        kinds += ["mlp"] * source.is_on("model.apply_lora_to_mlp")
-        kinds += ["head"] * source.is_on("model.apply_lora_to_output")
-        rank, dropout = source.count("model.lora_rank") or 8, source.number("model.lora_dropout")
-        return replace(
-            run,
-            lora=Lora(rank, lora_targets(kinds), dropout, run.weights),
-            quantization=Quantization(4, run.weights, double=True) if self._is_quantized else None,
-        )
 
-    @property
-    def accumulates(self) -> bool:
-        return super().accumulates and not self.source.flag("optimizer_in_bwd")
+def _hub_id(config: Config, checkpoint_dir: str) -> str | None:
+    """The hub id is only in the header's download command, and in the folder's name."""
+    folder = re.split(r"[/\\]", checkpoint_dir.rstrip("/\\"))[-1]
+    downloads: list[str] = re.findall(r"tune download ([\w.-]+/[\w.-]+)", config.document.text)
+    matching = [name for name in downloads if name.lower().endswith(f"/{folder.lower()}")]
+    only = downloads if len(set(downloads)) == 1 else []
+    return next(iter(matching + only), hub_id(folder) or None)
 
-    def batch_warnings(self) -> list[str]:
-        return ["optimizer_in_bwd forbids accumulation."] * self.source.flag("optimizer_in_bwd")
 
-    def with_precision(self, capability: Capability) -> Step | None:
-        if self.precision != "fp32" or capability < AMPERE:
-            return None
-        return self.step("precision", {"dtype": "bf16"}, "numerics", "bf16 weights")
+def _header_warnings(config: Config) -> list[str]:
+    launch = re.search(r"tune run .*", config.document.text)
+    many = re.search(r"--nproc[_-]per[_-]node[ =](\d{1,6})", launch[0] if launch else "")
+    if not many or int(many[1]) < 2 or "world_size" in config.hints.facts:
+        return []
+    return [
+        f"The header launches {many[1]} GPUs, but this is planned for one. "
+        f"To keep the effective batch there, pass --set world_size={many[1]} once."
+    ]
 
-    def with_chunked_loss(self) -> Step | None:
-        if not self._loss.endswith("nn.CrossEntropyLoss") or len(self.source.get("loss")) > 1:
-            return None
-        changes = {"loss._component_": "torchtune.modules.loss.CEWithChunkedOutputLoss"}
-        return self.step("chunked-loss", changes, "speed", "chunks the loss")
 
-    def with_optimizer(self) -> Step | None:
-        if not self.optimizer or not is_32bit_adam(self.optimizer):
-            return None
-        changes: Changes = {
-            self.slot("optimizer"): "bitsandbytes.optim.AdamW8bit",
+def _builder(config: Config) -> str:
+    return (config.text("model._component_") or "").rpartition(".")[2]
+
+
+def _is_quantized(config: Config) -> bool:
+    return _builder(config).startswith("qlora") or config.is_on("model.quantize_base")
+
+
+def describe(setup: Setup, notes: Notes) -> Run:
+    config, settings = setup.config, setup.settings
+    run = native_run(setup, "torchtune", card_of(config), notes)
+    optimizer = traced_optimizer(settings.optimizer, notes)
+    if optimizer == "adamw" and config.is_on("optimizer.fused"):
+        optimizer = "adamw-fused"
+    loss = config.text("loss._component_") or ""
+    method = "dpo" if re.search("DPO|RSO", loss) else "sft"
+    run = replace(
+        run,
+        weights="fp32" if settings.precision == "fp32" else "bf16",
+        optimizer=optimizer,
+        head="chunked" if re.search("Chunked|LinearCrossEntropy", loss) else "model",
+        preference=preferences.of(method, settings.uses_adapters),
+    )
+    return _with_adapters(config, run) if settings.uses_adapters else run
+
+
+def _with_adapters(config: Config, run: Run) -> Run:
+    modules = config.names("model.lora_attn_modules")
+    kinds = [_ATTENTION_LAYERS.get(name, "projection") for name in modules]
+    if config.is_on("model.apply_lora_to_mlp"):
+        kinds.append("mlp")
+    if config.is_on("model.apply_lora_to_output"):
+        kinds.append("head")
+    rank, dropout = config.count("model.lora_rank") or 8, config.number("model.lora_dropout")
+    return replace(
+        run,
+        lora=Lora(rank, lora_targets(kinds), dropout, run.weights),
+        quantization=Quantization(4, run.weights, double=True) if _is_quantized(config) else None,
+    )
+
+
+def _precision(setup: Setup) -> Offer | None:
+    has_bf16 = setup.config.hardware.is_ampere_or_later
+    return Offer({"dtype": "bf16"}, reason="bf16 weights") if has_bf16 else None
+
+
+def _chunked_loss(setup: Setup) -> Offer | None:
+    loss = setup.config.text("loss._component_") or ""
+    if not loss.endswith("nn.CrossEntropyLoss") or len(setup.config.get("loss")) > 1:
+        return None
+    chunked = "torchtune.modules.loss.CEWithChunkedOutputLoss"
+    return Offer({"loss._component_": chunked}, reason="chunks the loss")
+
+
+def _optimizer(setup: Setup) -> Offer | None:
+    if not setup.settings.optimizer or not is_32bit_adam(setup.settings.optimizer):
+        return None
+    return Offer(
+        {
+            setup.keys.slot("optimizer"): "bitsandbytes.optim.AdamW8bit",
             "optimizer.fused": REMOVE,  # the sibling keys are the constructor's arguments
             "optimizer.foreach": REMOVE,
         }
-        return to_8bit_optimizer(self, changes)
+    )
 
-    def with_quantize(self) -> Step | None:
-        if "lora" not in self._builder or self._is_quantized:
-            return None
-        warning = "A 4-bit base needs the package torchao."
-        changes = {"model.quantize_base": True}
-        return self.step("quantize", changes, "experiment", "4-bit base", [warning])
 
-    def repairs(self, capability: Capability) -> list[Step]:
-        if capability >= AMPERE or self.precision != "pure-bf16":
-            return []
-        return [off_bf16(self, {"dtype": "fp32"}, None)]
+def _quantize(setup: Setup) -> Offer | None:
+    if not setup.settings.uses_adapters or _is_quantized(setup.config):
+        return None
+    warning = "A 4-bit base needs the package torchao."
+    return Offer({"model.quantize_base": True}, warnings=[warning])
+
+
+def repairs(setup: Setup) -> list[Step]:
+    if setup.settings.precision != "pure-bf16":
+        return []
+    return [bf16_repair(setup, {"dtype": "fp32"}, None)]
+
+
+DIALECT = Dialect(
+    name="torchtune",
+    detect=detect,
+    read=read,
+    describe=describe,
+    levers={
+        "precision": _precision,
+        "chunked-loss": _chunked_loss,
+        "optimizer": _optimizer,
+        "quantize": _quantize,
+    },
+    options=OPTIONS,
+    repairs=repairs,
+)

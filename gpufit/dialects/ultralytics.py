@@ -2,99 +2,100 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 
-from gpufit.config.dialect import AMPERE, Capability, Changes, Dialect
-from gpufit.config.source import DeferredError, Source
-from gpufit.config.step import BATCH_NORM_REASON, Step
-from gpufit.dialects.common.steps import off_bf16
-from gpufit.documents import KeyPath
+from gpufit.config.config import Changes, Config
+from gpufit.config.keys import Keys, addable, existing
+from gpufit.config.settings import BATCH_NORM_REASON, Settings, usual_settings
+from gpufit.config.step import Step
+from gpufit.dialects.common.repairs import bf16_repair
+from gpufit.dialects.dialect import BatchRules, Dialect, Setup
 
-# From its cfg/default.yaml.
+# The defaults are those of its cfg/default.yaml.
+KEYS = {
+    "model": existing("model"),
+    "micro_batch": addable("batch", default=16),
+    "precision": existing("amp"),
+    "optimizer": existing("optimizer"),
+}
 NOMINAL_BATCH = 64
 WEIGHT_DECAY = 0.0005
 
 
-class Ultralytics(Dialect):
-    name = "ultralytics"
-    keys = {
-        "model": ["model"],
-        "micro_batch": ["batch"],
-        "precision": ["amp"],
-        "optimizer": ["optimizer"],
-    }
-    addable = {"micro_batch": "batch"}
-    defaults = {"micro_batch": 16}
+def detect(config: Config) -> bool:
+    is_yolo = str(config.get("model")).lower().endswith((".pt", ".yaml"))
+    signs = config.has("imgsz") + config.has("batch") + is_yolo + config.has("lr0", "nbs")
+    return signs > 1 and not config.has("batch_size", "batch-size")
 
-    @classmethod
-    def recognises(cls, source: Source) -> bool:
-        other_batch = source.has("batch_size", "batch-size")
-        is_yolo = str(source.get("model")).lower().endswith((".pt", ".yaml"))
-        own = source.has("imgsz") + source.has("batch") + is_yolo + source.has("lr0", "nbs")
-        return own > 1 and not other_batch
 
-    def model_names(self) -> list[str]:
-        return []
+def read(config: Config) -> Settings:
+    keys = Keys.find(config, KEYS)
+    stated = config.number(keys.of("micro_batch"))
+    if stated == -1 or 0 < stated < 1:
+        message = "Ultralytics sizes this batch to the GPU by itself"
+        hint = "Leave it so, or write a number in its place."
+        deferred = config.deferral(keys.of("micro_batch"), message, hint)
+        without_batch = replace(keys, stated=keys.without("micro_batch").stated)
+        settings = usual_settings(without_batch, _precision_of(config))
+        settings = replace(settings, keys=keys, micro_batch=0, deferred=deferred)
+    else:
+        settings = usual_settings(keys, _precision_of(config))
+    steps = _accumulation(config, settings.micro_batch) if settings.micro_batch else 0
+    gpus = len(config.names("device"))
+    shared = f"The file shares its batch among {gpus} GPUs, but this is planned for one."
+    return replace(
+        settings,
+        warnings=[shared] if gpus > 1 else [],
+        model_sources=[],
+        accumulation=steps,
+        global_batch=settings.micro_batch * steps,  # `batch` is already the total over all GPUs
+        accumulates=True,
+        batch_affects_results=BATCH_NORM_REASON,
+    )
 
-    @property
-    def micro_batch(self) -> int:
-        key = self.key("micro_batch")
-        if self.source.number(key) == -1 or 0 < self.source.number(key) < 1:
-            message = "Ultralytics sizes this batch to the GPU by itself"
-            hint = "Leave it so, or write a number in its place."
-            raise self.source.error(key, message, hint, DeferredError)
-        return super().micro_batch
 
-    @property
-    def _nominal(self) -> int:
-        return self.source.count("nbs") or NOMINAL_BATCH
+def _nominal_batch(config: Config) -> int:
+    return config.count("nbs") or NOMINAL_BATCH
 
-    @property
-    def accumulation(self) -> int:
-        return max(round(self._nominal / self.micro_batch), 1)
 
-    @property
-    def global_batch(self) -> int:
-        """`batch` is already the total over all devices."""
-        return self.micro_batch * self.accumulation
+def _accumulation(config: Config, batch: int) -> int:
+    return max(round(_nominal_batch(config) / batch), 1)
 
-    @property
-    def precision(self) -> str | None:
-        value = self.source.get("amp", True)
-        if value in ("bf16", "fp16"):
-            return f"amp-{value}"
-        return "amp-fp16" if value != "fp32" and self.source.flag("amp", True) else "fp32"
 
-    @property
-    def accumulates(self) -> bool:
-        return True
+def _precision_of(config: Config) -> str:
+    value = config.get("amp", True)
+    if value in ("bf16", "fp16"):
+        return f"amp-{value}"
+    return "amp-fp16" if value != "fp32" and config.flag("amp", True) else "fp32"
 
-    @property
-    def batch_matters(self) -> str | None:
-        return BATCH_NORM_REASON
 
-    def batch_changes(self, size: int) -> Changes:
-        changes: Changes = {self.slot("micro_batch"): size}
-        total = self.global_batch
-        if size * max(round(self._nominal / size), 1) != total:
-            # The weight decay that it applies is scaled by the effective batch over `nbs`.
-            decay = self.source.number("weight_decay", WEIGHT_DECAY) * total / self._nominal
-            changes |= {"nbs": total, "weight_decay": float(f"{decay:.6g}")}
-        return changes
+def _batch_changes(setup: Setup, size: int) -> Changes:
+    config, total = setup.config, setup.settings.global_batch
+    if size * _accumulation(config, size) == total:
+        return {}
+    # The weight decay that it applies is scaled by the effective batch over `nbs`.
+    decay = config.number("weight_decay", WEIGHT_DECAY) * total / _nominal_batch(config)
+    return {"nbs": total, "weight_decay": float(f"{decay:.6g}")}
 
-    def quiet(self, output: Path) -> Changes:
-        return {"project": str(output), "save": False}
 
-    def one_gpu_changes(self, world_size: int) -> Changes:
-        devices: KeyPath = ("device",)
-        return {devices: 0} if len(self.source.names(devices)) > 1 else {}
+def _one_gpu_changes(setup: Setup, world_size: int) -> Changes:
+    return {"device": 0} if len(setup.config.names("device")) > 1 else {}
 
-    def cautions(self) -> list[str]:
-        count = len(self.source.names("device"))
-        shared = f"The file shares its batch among {count} GPUs, but this is planned for one."
-        return [shared] if count > 1 else []
 
-    def repairs(self, capability: Capability) -> list[Step]:
-        if capability >= AMPERE or self.precision != "amp-bf16":
-            return []
-        return [off_bf16(self, {"amp": "fp16"})]
+def repairs(setup: Setup) -> list[Step]:
+    return [bf16_repair(setup, {"amp": "fp16"})] if setup.settings.precision == "amp-bf16" else []
+
+
+def trial_overrides(setup: Setup, output: Path) -> Changes:
+    return {"project": str(output), "save": False}
+
+
+DIALECT = Dialect(
+    name="ultralytics",
+    detect=detect,
+    read=read,
+    batch=BatchRules(changes=_batch_changes, one_gpu_changes=_one_gpu_changes),
+    repairs=repairs,
+    trial_overrides=trial_overrides,
+)

@@ -12,7 +12,9 @@ import signal
 import subprocess
 import sys
 import tempfile
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 
 from gpufit.core.errors import EstimateError, GpufitError, WorkerError
@@ -128,3 +130,20 @@ class _Worker:
             return WorkerError(message, "Check that the model runs on the CPU without crashing.")
         hint = 'Check that `python -c "import torch"` works in this environment.'
         return EstimateError(message, hint)
+
+
+_shared_tracer: ContextVar[Tracer | None] = ContextVar("tracer", default=None)
+
+
+@contextmanager
+def one_worker() -> Iterator[Tracer]:
+    """All commands within share a worker, and so pay for importing torch once."""
+    if tracer := _shared_tracer.get():
+        yield tracer
+        return
+    with closing(Tracer()) as tracer:
+        token = _shared_tracer.set(tracer)
+        try:
+            yield tracer
+        finally:
+            _shared_tracer.reset(token)

@@ -9,16 +9,11 @@ from dataclasses import dataclass
 from math import ceil
 
 from gpufit.core.errors import GpufitError
+from gpufit.core.results import Bucket
+from gpufit.measure.options import SearchOptions
 
 # Output tokens for a second of speech: NeMo's default, which few transcripts exceed.
 TOKENS_PER_SECOND = 12
-
-
-@dataclass(frozen=True)
-class Bucket:
-    input: float  # tokens, or seconds where there is a sample rate
-    output: int  # tokens
-    batch: int | None  # None if not even the smallest fits
 
 
 @dataclass(frozen=True)
@@ -80,3 +75,15 @@ class Buckets:
             "max_duration": found[-1].input,
             "max_tps": ceil(self.ratio * 100) / 100,
         }
+
+
+def parse_buckets(
+    given: str | Sequence[object] | None,
+    sample_rate: int | None,
+    ratio: float | None,
+    options: SearchOptions | None,
+) -> Buckets | None:
+    if given and options and (options.run or options.fastest or options.stage == "eval"):
+        hint = "Only a workload that gpufit builds can be given samples of a chosen length."
+        raise GpufitError("--buckets goes with none of --run, --fastest and --stage eval", hint)
+    return Buckets.parse(given, sample_rate, ratio) if given else None

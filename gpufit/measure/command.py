@@ -8,10 +8,10 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from gpufit.config.dialect import Dialect
+from gpufit.config.config import Config, Edits
 from gpufit.config.references import leaves
-from gpufit.config.source import Edits
 from gpufit.core.errors import GpufitError
+from gpufit.dialects.dialect import Setup
 from gpufit.documents import KeyPath
 
 PLACEHOLDER = "{config}"
@@ -52,28 +52,31 @@ def starts_ranks(words: list[str]) -> bool:
     return any(Path(word).name.removesuffix(".exe") in launchers for word in words)
 
 
-def redirections(config: Dialect, folder: Path) -> Edits:
+def redirections(setup: Setup, folder: Path) -> Edits:
     """Outputs go to `folder`, and saving, resuming, trackers and pushes to a hub are off."""
-    source, changes = config.source, dict[KeyPath, object]()
+    config, changes = setup.config, dict[KeyPath, object]()
     # Where a file has no other place for its output, its checkpoint folder is not an input.
-    names = {key: _plain(key) for key, _ in leaves(source.document.data)}
+    names = {key: _plain(key) for key, _ in leaves(config.document.data)}
     outputs = [key for key, name in names.items() if _OUTPUT.fullmatch(name)]
     outputs = outputs or [key for key, name in names.items() if _CHECKPOINTS.fullmatch(name)]
     for key in outputs:
-        if isinstance(source.get(key), str):
-            changes[source.origin(key)] = str(folder / OUTPUT_FOLDER)
+        if isinstance(config.get(key), str):
+            changes[config.origin(key)] = str(folder / OUTPUT_FOLDER)
     for key, name in names.items():
-        if _SWITCH.fullmatch(name) and source.is_on(key):
-            empty = "" if source.document.path.suffix.lower() == ".toml" else None
-            changes[source.origin(key)] = False if source.is_flag(key) else empty
-    return {**changes, **config.step("trial", config.quiet(folder / OUTPUT_FOLDER), "speed").edits}
+        if _SWITCH.fullmatch(name) and config.is_on(key):
+            empty = "" if config.document.path.suffix.lower() == ".toml" else None
+            changes[config.origin(key)] = False if config.is_flag(key) else empty
+    return {
+        **changes,
+        **config.edits_for(setup.dialect.trial_overrides(setup, folder / OUTPUT_FOLDER)),
+    }
 
 
-def workers_key(config: Dialect) -> KeyPath | None:
+def workers_key(config: Config) -> KeyPath | None:
     """The key for the number of data loading processes, of training if there are several."""
     keys = [
         key
-        for key, value in leaves(config.source.document.data)
+        for key, value in leaves(config.document.data)
         if _WORKERS.fullmatch(_plain(key)) and type(value) is int
     ]
     return min(keys, key=lambda key: "train" not in str(key).lower(), default=None)

@@ -6,12 +6,10 @@ from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from math import ceil
-from typing import Literal
 
+from gpufit.core.results import Ending
 from gpufit.measure.options import SearchOptions
 from gpufit.measure.trial import Measurement
-
-Ending = Literal["bracketed", "limit", "max-trials", "nothing-fits"]
 
 # The first size without a prediction. Batch 1 is no guide to the others: torch skips copies there.
 FIRST_SIZE = 2

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal
 
-Outcome = Literal["ok", "oom", "timeout", "error"]
+from gpufit.core.results import Outcome
 
 
 @dataclass(frozen=True)

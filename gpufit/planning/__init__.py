@@ -1,1 +1,1 @@
-"""Choosing the changes. Nothing here touches a file, a GPU or torch."""
+"""Choosing the changes, by an evaluator of any kind or by the rules of thumb."""

@@ -5,39 +5,39 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections.abc import Sequence
 
-from gpufit.devices.target import Target
-from gpufit.planning.plan import OPT_IN, Levers, Plan, pulled
+from gpufit.devices import Target
+from gpufit.planning.levers import CUTS, SWITCHES, batch
+from gpufit.planning.permissions import Permissions
+from gpufit.planning.plan import Plan, permitted_step
 
 
-def by_rules(plan: Plan, target: Target, levers: Levers, batch_factor: float | None) -> Plan:
+def apply_rules(
+    plan: Plan, target: Target, permissions: Permissions, batch_factor: float | None
+) -> Plan:
     rules = target.rules
     factor = batch_factor or rules.batch_factor
-    if factor and levers.permit("batch"):
-        size = _scaled(plan.config.batch_sizes(), factor, rules.min_batch)
-        plan = plan.then(plan.config.with_batch(size))
+    if factor and permissions.permit(batch.LEVER):
+        size = _scaled(batch.sizes(plan.setup), factor, rules.min_batch)
+        plan = plan.then(batch.resize(plan.setup, size))
         # An evaluation batch that was set for a large GPU shrinks in step.
-        if sizes := plan.config.eval_batch_sizes():
+        if sizes := batch.eval_sizes(plan.setup):
             smaller = _scaled(sizes, factor, max(rules.min_batch, size))
-            plan = plan.then(plan.config.with_eval_batch(smaller))
-    switches = ["checkpointing"] * rules.checkpointing + ["precision"] * rules.mixed_precision
-    asked = [lever for lever in ("chunked-loss", *OPT_IN) if lever in levers.allowed]
-    for lever in asked + switches:
-        plan = pulled(plan, lever, target.capability, levers)
-
-    def may_cut(lever: str) -> bool:
-        # Elsewhere a blind cut could wreck a run.
-        by_default = plan.config.cuts_by_rule and target.may_cut
-        return lever in levers.allowed or (by_default and levers.permit(lever))
-
-    if rules.max_seq_len and may_cut("seq-len"):
-        plan = plan.then(plan.config.with_seq_len(rules.max_seq_len))
-    if rules.max_layers and may_cut("layers"):
-        plan = plan.then(plan.config.with_layers(rules.max_layers))
+            plan = plan.then(batch.resize_eval(plan.setup, smaller))
+    asked_for = [s for s in SWITCHES if not s.by_rules and s.name in permissions.allowed]
+    ruled = [s for s in reversed(SWITCHES) if s.by_rules and s.by_rules(rules)]
+    for switch in asked_for + ruled:
+        plan = plan.then(permitted_step(plan.setup, switch, permissions))
+    # In most dialects a blind cut could wreck a run.
+    cuts_unasked = plan.setup.dialect.cuts_by_rule and target.may_cut
+    for cut in CUTS:
+        may_cut = cut.name in permissions.allowed or (cuts_unasked and permissions.permit(cut))
+        if may_cut and (limit := cut.by_rules(rules)):
+            plan = plan.then(cut.lower_to(plan.setup, limit))
     return plan
 
 
 def _scaled(sizes: Sequence[int], factor: float, floor: int) -> int:
-    """The largest size within `factor` of the present one, or else the nearest above the floor."""
+    """Returns the largest size within `factor` of the present one, or the next above the floor."""
     floor = min(floor, sizes[-1])
     wanted = max(int(sizes[-1] * factor), floor)
     below = bisect_right(sizes, wanted) - 1

@@ -3,7 +3,8 @@ import json
 import pytest
 
 import gpufit
-from tests.configs import TURING, edits, read
+from gpufit.planning.levers import batch
+from tests.configs import TURING, edits, read, repairs
 
 MICRO, STEPS, TOTAL = (
     "train_micro_batch_size_per_gpu",
@@ -25,14 +26,14 @@ TRAINER = {"per_device_train_batch_size": 16, "deepspeed": "ds/zero.json"}
     ],
 )
 def test_the_batch_equation_stays_whole(given, changed):
-    step = read({**ZERO, **given}).with_batch(4)
+    step = batch.resize(read({**ZERO, **given}), 4)
     assert (edits(step), step.affects) == (changed, "speed")
 
 
 def test_all_three_keys_show_the_number_of_gpus():
     config = read({**ZERO, TOTAL: 64, MICRO: 8, STEPS: 2})
-    assert "--set world_size=4" in config.cautions()[0]
-    assert edits(config.on_one_gpu(4)) == {STEPS: 8}
+    assert "--set world_size=4" in config.settings.warnings[0]
+    assert edits(batch.to_one_gpu(config, 4)) == {STEPS: 8}
 
 
 def test_a_broken_equation_is_reported():
@@ -49,7 +50,7 @@ def test_auto_can_be_inspected_but_sends_a_plan_to_the_trainer(write):
 
 
 def test_bf16_is_repaired():
-    steps = read({MICRO: 8, "bf16": {"enabled": True}}).repairs(TURING)
+    steps = repairs(read({MICRO: 8, "bf16": {"enabled": True}}), TURING)
     assert edits(*steps) == {"bf16.enabled": False, "fp16.enabled": True}
 
 
@@ -79,12 +80,12 @@ def test_a_deepspeed_file_of_autos_is_left_alone(write, folder):
 
 
 def test_an_inline_deepspeed_block_changes_in_step():
-    step = read({**TRAINER, "deepspeed": {MICRO: 16, STEPS: "auto"}}).with_batch(8)
+    step = batch.resize(read({**TRAINER, "deepspeed": {MICRO: 16, STEPS: "auto"}}), 8)
     assert edits(step) == {"per_device_train_batch_size": 8, STEPS: 2, f"deepspeed.{MICRO}": 8}
 
 
 def test_a_missing_deepspeed_file_is_warned_of():
-    assert "ds/zero.json was not found" in read(TRAINER).with_batch(8).warnings[0]
+    assert "ds/zero.json was not found" in batch.resize(read(TRAINER), 8).warnings[0]
 
 
 def test_a_launcher_file_says_which_file_to_pass():

@@ -2,7 +2,8 @@ import pytest
 
 import gpufit
 from gpufit.documents import dotted
-from tests.configs import AMPERE, edits, read
+from gpufit.planning.levers import batch
+from tests.configs import AMPERE, edits, lower, read, switch_on
 
 
 @pytest.mark.parametrize(
@@ -27,7 +28,11 @@ from tests.configs import AMPERE, edits, read
 )
 def test_finds_the_training_batch(text, key):
     config = read(text)
-    assert (config.name, dotted(config.key("micro_batch")), config.micro_batch) == (
+    assert (
+        config.dialect.name,
+        dotted(config.keys.of("micro_batch")),
+        config.settings.micro_batch,
+    ) == (
         "generic",
         key,
         8,
@@ -41,13 +46,13 @@ def test_two_plausible_batches_are_named_and_key_settles_it():
     ) as caught:
         read(text)
     assert "--key micro_batch=" in caught.value.hint
-    assert read(text, keys={"micro_batch": "student.batch_size"}).micro_batch == 16
+    assert read(text, keys={"micro_batch": "student.batch_size"}).settings.micro_batch == 16
 
 
 def test_an_unclear_length_is_named_and_left_alone():
     config = read("batch: 8\nencoder: {max_len: 512}\ndecoder: {max_len: 256}")
-    assert (config.seq_len, config.with_seq_len(128)) == (None, None)
-    assert "--key seq_len=encoder.max_len" in config.cautions()[0]
+    assert (config.settings.seq_len, lower(config, "seq-len", 128)) == (None, None)
+    assert "--key seq_len=encoder.max_len" in config.settings.warnings[0]
 
 
 @pytest.mark.parametrize(
@@ -68,20 +73,20 @@ def test_no_key_is_added_and_the_code_is_pointed_to(write):
 
 def test_a_batch_beside_accumulation_is_taken_as_the_micro_batch_with_a_warning():
     text = "batch_size: 8\naccum_steps: 2"
-    step = read(text).with_batch(4)
+    step = batch.resize(read(text), 4)
     assert edits(step) == {"batch_size": 4, "accum_steps": 4}
     assert "--key global_batch=batch_size" in step.warnings[0]
     total = read(text, keys={"global_batch": "batch_size"})
-    assert (total.micro_batch, edits(total.with_batch(2))) == (4, {"accum_steps": 4})
+    assert (total.settings.micro_batch, edits(batch.resize(total, 2))) == (4, {"accum_steps": 4})
 
 
 def test_a_global_batch_derives_the_accumulation():
-    step = read("global_batch_size: 32\nmicro_batch_size: 8").with_batch(2)
+    step = batch.resize(read("global_batch_size: 32\nmicro_batch_size: 8"), 2)
     assert (edits(step), step.affects) == ({"micro_batch_size": 2}, "speed")
 
 
 def test_a_global_batch_alone_is_the_batch():
-    step = read("global_batch_size: 32").with_batch(16)
+    step = batch.resize(read("global_batch_size: 32"), 16)
     assert (edits(step), step.affects) == ({"global_batch_size": 16}, "experiment")
 
 
@@ -95,24 +100,24 @@ def test_a_global_batch_alone_is_the_batch():
     ],
 )
 def test_precision_changes_only_where_the_word_is_known(line, changed):
-    step = read(f"batch_size: 8\n{line}").with_precision(AMPERE)
+    step = switch_on(read(f"batch_size: 8\n{line}"), "precision", AMPERE)
     assert (step and edits(step)) == changed
 
 
 def test_a_pretrained_model_keeps_its_layers():
-    assert read("batch: 8\nnum_layers: 12\nbert_model_path: ./bert").with_layers(6) is None
-    assert edits(read("batch: 8\nnum_layers: 12").with_layers(6)) == {"num_layers": 6}
+    assert lower(read("batch: 8\nnum_layers: 12\nbert_model_path: ./bert"), "layers", 6) is None
+    assert edits(lower(read("batch: 8\nnum_layers: 12"), "layers", 6)) == {"num_layers": 6}
 
 
 @pytest.mark.parametrize(
     ("line", "key"), [("update_freq: [2]", "update_freq.0"), ("accum_grad: 2", "accum_grad")]
 )
 def test_finds_accumulation(line, key):
-    assert edits(read(f"batch_size: 8\n{line}").with_batch(4))[key] == 4
+    assert edits(batch.resize(read(f"batch_size: 8\n{line}"), 4))[key] == 4
 
 
 def test_the_length_of_generated_text_is_not_the_training_length():
-    assert read("batch_size: 8\nmax_len: 30\nnum_beams: 3").seq_len is None
+    assert read("batch_size: 8\nmax_len: 30\nnum_beams: 3").settings.seq_len is None
 
 
 def test_keys_that_follow_a_changed_one_or_no_longer_do_are_named(write):

@@ -3,7 +3,8 @@
 import pytest
 
 from gpufit.core.errors import GpufitError
-from tests.configs import AMPERE, edits, read
+from gpufit.planning.levers import batch
+from tests.configs import AMPERE, edits, read, switch_on
 
 STEPS = "trainer.accumulate_grad_batches"
 
@@ -18,7 +19,7 @@ def nemo(**data):
 
 def test_whole_intervals_count_micro_batches_and_fractions_do_not():
     config = read(cli_file(val_check_interval=500, limit_train_batches=1.0, max_steps=10))
-    assert edits(config.with_batch(2)) == {
+    assert edits(batch.resize(config, 2)) == {
         "data.init_args.batch_size": 2,
         STEPS: 4,
         "trainer.val_check_interval": 2000,
@@ -26,12 +27,12 @@ def test_whole_intervals_count_micro_batches_and_fractions_do_not():
 
 
 def test_everything_may_sit_under_fit():
-    assert f"fit.{STEPS}" in edits(read({"fit": cli_file()}).with_batch(4))
+    assert f"fit.{STEPS}" in edits(batch.resize(read({"fit": cli_file()}), 4))
 
 
 def test_a_scheduler_of_accumulation_forbids_it():
     config = read(cli_file(callbacks=[{"class_path": "GradientAccumulationScheduler"}]))
-    assert (list(edits(config.with_batch(4))), config.with_batch(4).affects) == (
+    assert (list(edits(batch.resize(config, 4))), batch.resize(config, 4).affects) == (
         ["data.init_args.batch_size"],
         "experiment",
     )
@@ -39,22 +40,27 @@ def test_a_scheduler_of_accumulation_forbids_it():
 
 @pytest.mark.parametrize(("old", "new"), [(32, "bf16"), ("32-true", "bf16-mixed")])
 def test_precision_is_spelled_as_the_file_spells_it(old, new):
-    assert edits(read(cli_file(precision=old)).with_precision(AMPERE)) == {"trainer.precision": new}
+    assert edits(switch_on(read(cli_file(precision=old)), "precision", AMPERE)) == {
+        "trainer.precision": new
+    }
 
 
 def test_many_devices_are_warned_of_and_can_become_one():
     config = read(cli_file(devices=[0, 1], num_nodes=2, accumulate_grad_batches=2))
-    assert (config.global_batch, "--set world_size=4" in config.cautions()[0]) == (64, True)
-    step = config.on_one_gpu(4)
+    assert (config.settings.global_batch, "--set world_size=4" in config.settings.warnings[0]) == (
+        64,
+        True,
+    )
+    step = batch.to_one_gpu(config, 4)
     assert edits(step) == {STEPS: 8, "trainer.devices": 1, "trainer.num_nodes": 1}
-    assert config.edited(step.edits).global_batch == 64
+    assert config.edited(step.edits).settings.global_batch == 64
 
 
 def test_a_hydra_fragment_gets_no_key_that_another_may_hold():
     fragment = read({"defaults": [{"override /trainer": "gpu"}], **cli_file()})
-    assert (fragment.name, fragment.with_batch(4).affects) == ("hydra", "experiment")
+    assert (fragment.dialect.name, batch.resize(fragment, 4).affects) == ("hydra", "experiment")
     whole = read({"defaults": [], **cli_file(_target_="lightning.Trainer")})
-    assert edits(whole.with_batch(4))[STEPS] == 2
+    assert edits(batch.resize(whole, 4))[STEPS] == 2
 
 
 def test_a_hydra_fragment_without_a_batch_says_where_to_look():
@@ -65,12 +71,12 @@ def test_a_hydra_fragment_without_a_batch_says_where_to_look():
 
 def test_nemo_counts_lhotse_batches_in_seconds():
     config = read(nemo(use_lhotse=True, batch_size=None, batch_duration=120, max_duration=30))
-    assert config.batch_sizes() == [30, 40, 60, 120]
-    assert edits(config.with_batch(60)) == {"model.train_ds.batch_duration": 60, STEPS: 2}
+    assert batch.sizes(config) == [30, 40, 60, 120]
+    assert edits(batch.resize(config, 60)) == {"model.train_ds.batch_duration": 60, STEPS: 2}
 
 
 def test_nemo_shrinks_every_bucket_and_leaves_batch_size_at_1():
-    step = read(nemo(batch_size=1, bucketing_batch_size=[32, 16, 8])).with_batch(4)
+    step = batch.resize(read(nemo(batch_size=1, bucketing_batch_size=[32, 16, 8])), 4)
     buckets = {f"model.train_ds.bucketing_batch_size.{i}": n for i, n in enumerate([16, 8, 4])}
     assert (edits(step), step.affects) == ({**buckets, STEPS: 2}, "speed")
 
@@ -78,4 +84,7 @@ def test_nemo_shrinks_every_bucket_and_leaves_batch_size_at_1():
 def test_beside_a_global_batch_the_trainer_does_not_accumulate():
     trainer = {"accumulate_grad_batches": 1, "val_check_interval": 200}
     config = read({"trainer": trainer, "model": {"global_batch_size": 64, "micro_batch_size": 4}})
-    assert (config.accumulation, edits(config.with_batch(2))) == (16, {"model.micro_batch_size": 2})
+    assert (config.settings.accumulation, edits(batch.resize(config, 2))) == (
+        16,
+        {"model.micro_batch_size": 2},
+    )

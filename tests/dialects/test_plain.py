@@ -2,7 +2,8 @@ import pytest
 
 from gpufit.core.errors import EstimateError, GpufitError
 from gpufit.core.run import GenericTransformer
-from tests.configs import describe, edits, read
+from gpufit.planning.levers import batch
+from tests.configs import describe, edits, read, switch_on
 
 THREE = {"BATCH_SIZE": 64, "MAX_SEQ_LENGTH": 512, "NUM_LAYERS": 12}
 
@@ -26,21 +27,21 @@ def test_a_width_gives_a_stand_in_whose_guesses_are_listed(config):
 
 
 def test_accumulation_is_used_only_where_present():
-    without = read(plain()).with_batch(16)
+    without = batch.resize(read(plain()), 16)
     assert (edits(without), without.affects) == (
         {"TRANSFORMER_CONFIG.BATCH_SIZE": 16},
         "experiment",
     )
-    within = read(plain({"TRAINING": {"ACCUMULATION_STEPS": 1}})).with_batch(16)
+    within = batch.resize(read(plain({"TRAINING": {"ACCUMULATION_STEPS": 1}})), 16)
     assert (edits(within)["TRAINING.ACCUMULATION_STEPS"], within.affects) == (4, "speed")
 
 
 def test_a_new_flag_comes_with_a_warning_that_the_script_must_read_it():
-    assert "unless your script reads it" in read(plain()).with_checkpointing().warnings[0]
+    assert "unless your script reads it" in switch_on(read(plain()), "checkpointing").warnings[0]
     present = read(plain({"OPTIMIZATION": {"USE_GRADIENT_CHECKPOINTING": False}}))
-    assert present.with_checkpointing().warnings == ()
+    assert switch_on(present, "checkpointing").warnings == []
 
 
 def test_an_optimization_key_that_is_no_block_is_left_alone():
     with pytest.raises(GpufitError, match="expected a block"):
-        read(plain({"OPTIMIZATION": "O2"})).with_checkpointing()
+        switch_on(read(plain({"OPTIMIZATION": "O2"})), "checkpointing")

@@ -4,7 +4,8 @@ import pytest
 
 from gpufit.core.errors import GpufitError
 from gpufit.documents import REMOVE
-from tests.configs import AMPERE, TURING, describe, edits, read
+from gpufit.planning.levers import batch
+from tests.configs import AMPERE, TURING, describe, edits, lower, read, repairs, switch_on
 
 AXOLOTL = {"base_model": "m", "micro_batch_size": 4, "sequence_len": 256, "adapter": None}
 FACTORY = {"model_name_or_path": "m", "stage": "sft", "do_train": True, "cutoff_len": 256}
@@ -42,7 +43,10 @@ def test_bf16_means_something_else_in_each():
 
 def test_axolotl_never_gets_both_a_total_and_accumulation():
     config = read({**AXOLOTL, "batch_size": 16})
-    assert (config.accumulation, edits(config.with_batch(2))) == (4, {"micro_batch_size": 2})
+    assert (config.settings.accumulation, edits(batch.resize(config, 2))) == (
+        4,
+        {"micro_batch_size": 2},
+    )
 
 
 def test_axolotl_evaluates_at_its_micro_batch():
@@ -51,9 +55,9 @@ def test_axolotl_evaluates_at_its_micro_batch():
 
 
 def test_axolotl_trains_only_adapters_in_fp16():
-    assert edits(*read(AXOLOTL).repairs(TURING)) == {"bf16": False}
+    assert edits(*repairs(read(AXOLOTL), TURING)) == {"bf16": False}
     lora = read({**AXOLOTL, "adapter": "lora", "flash_attention": True})
-    assert edits(*lora.repairs(TURING)) == {
+    assert edits(*repairs(lora, TURING)) == {
         "bf16": False,
         "fp16": True,
         "flash_attention": False,
@@ -62,29 +66,29 @@ def test_axolotl_trains_only_adapters_in_fp16():
 
 
 def test_axolotl_takes_one_kind_of_loss_only():
-    assert edits(read(AXOLOTL).with_chunked_loss()) == {"chunked_cross_entropy": True}
+    assert edits(switch_on(read(AXOLOTL), "chunked-loss")) == {"chunked_cross_entropy": True}
     plugin = {**AXOLOTL, "plugins": ["axolotl.integrations.cut_cross_entropy.Plugin"]}
-    assert (read(plugin).with_chunked_loss(), run_of(plugin).head) == (None, "fused")
+    assert (switch_on(read(plugin), "chunked-loss"), run_of(plugin).head) == (None, "fused")
 
 
 def test_axolotl_qlora_replaces_8_bit_loading():
-    step = read({**AXOLOTL, "adapter": "lora", "load_in_8bit": True}).with_quantize()
+    step = switch_on(read({**AXOLOTL, "adapter": "lora", "load_in_8bit": True}), "quantize")
     assert edits(step) == {"adapter": "qlora", "load_in_4bit": True, "load_in_8bit": False}
     assert "bitsandbytes" in step.warnings[0]
 
 
 def test_axolotl_says_that_long_samples_are_dropped():
-    assert "drops" in read(AXOLOTL).with_seq_len(128).warnings[0]
+    assert "drops" in lower(read(AXOLOTL), "seq-len", 128).warnings[0]
 
 
 def test_llamafactory_has_lora_and_checkpointing_by_default():
     assert (run_of(FACTORY).lora.rank, run_of(FACTORY).checkpointing) == (8, True)
-    step = read({**FACTORY, "disable_gradient_checkpointing": True}).with_checkpointing()
+    step = switch_on(read({**FACTORY, "disable_gradient_checkpointing": True}), "checkpointing")
     assert edits(step) == {"disable_gradient_checkpointing": False}
 
 
 def test_llamafactory_layerwise_galore_forbids_accumulation():
-    step = read({**FACTORY, "use_galore": True, "galore_layerwise": True}).with_batch(4)
+    step = batch.resize(read({**FACTORY, "use_galore": True, "galore_layerwise": True}), 4)
     assert (edits(step), step.affects) == ({"per_device_train_batch_size": 4}, "experiment")
 
 
@@ -95,56 +99,56 @@ def test_llamafactory_refuses_a_file_that_does_not_train():
 
 def test_llamafactory_v1_pins_the_global_batch_and_stays_off_bf16_on_old_gpus():
     config = read({"model": "m", "model_class": "llm", "cutoff_len": 8, "micro_batch_size": 4})
-    assert edits(config.with_batch(2)) == {"micro_batch_size": 2, "global_batch_size": 4}
-    assert config.edited(config.repairs(TURING)[0].edits).with_precision(TURING) is None
+    assert edits(batch.resize(config, 2)) == {"micro_batch_size": 2, "global_batch_size": 4}
+    assert switch_on(config.edited(repairs(config, TURING)[0].edits), "precision", TURING) is None
 
 
 def test_torchtune_finds_its_model_and_gpus_in_the_header():
     config = read(TORCHTUNE)
-    assert config.model == "org/Tiny-1B"
-    assert "--set world_size=4" in config.cautions()[0]
+    assert config.settings.model == "org/Tiny-1B"
+    assert "--set world_size=4" in config.settings.warnings[0]
 
 
 def test_torchtune_needs_a_length():
-    assert "--set seq_len" in describe(read(TORCHTUNE, "tiny/llama"))[1].doubts[0]
+    assert "--set seq_len" in describe(read(TORCHTUNE, "tiny/llama"))[1].doubts[0].message
     config = read(TORCHTUNE, "tiny/llama", seq_len=512)
     assert describe(config)[1].doubts == []
-    assert edits(config.with_seq_len(128)) == {"tokenizer.max_seq_len": 128}
+    assert edits(lower(config, "seq-len", 128)) == {"tokenizer.max_seq_len": 128}
 
 
 def test_torchtune_validation_follows_the_batch_that_it_refers_to():
     config = read(TORCHTUNE)
-    assert config.eval_batch_sizes() == []
-    assert config.edited(config.with_batch(2).edits).eval_batch == 2
+    assert batch.eval_sizes(config) == []
+    assert config.edited(batch.resize(config, 2).edits).settings.eval_batch == 2
 
 
 def test_torchtune_optimizer_in_backward_forbids_accumulation():
-    step = read(TORCHTUNE + "optimizer_in_bwd: True").with_batch(4)
+    step = batch.resize(read(TORCHTUNE + "optimizer_in_bwd: True"), 4)
     assert (edits(step), step.affects) == ({"batch_size": 4}, "experiment")
 
 
 def test_torchtune_drops_arguments_that_the_new_optimizer_lacks():
-    assert edits(read(TORCHTUNE).with_optimizer()) == {
+    assert edits(switch_on(read(TORCHTUNE), "optimizer")) == {
         "optimizer._component_": "bitsandbytes.optim.AdamW8bit",
         "optimizer.fused": REMOVE,
     }
 
 
 def test_torchtune_is_never_given_fp16():
-    assert edits(*read(TORCHTUNE).repairs(TURING)) == {"dtype": "fp32"}
+    assert edits(*repairs(read(TORCHTUNE), TURING)) == {"dtype": "fp32"}
 
 
 def test_litgpt_changes_the_micro_batch_and_what_counts_micro_batches():
     config = read(LITGPT)
-    assert edits(config.with_batch(3)) == {"train.micro_batch_size": 3, "eval.max_iters": 200}
-    assert config.with_batch(3).affects == "speed"
-    assert read({**LITGPT, "devices": 4}).batch_sizes() == [1, 2, 3, 6]
-    assert config.with_checkpointing() is None
+    assert edits(batch.resize(config, 3)) == {"train.micro_batch_size": 3, "eval.max_iters": 200}
+    assert batch.resize(config, 3).affects == "speed"
+    assert batch.sizes(read({**LITGPT, "devices": 4})) == [1, 2, 3, 6]
+    assert switch_on(config, "checkpointing") is None
 
 
 def test_litgpt_quantizes_only_lora_and_never_with_mixed_precision():
-    assert read(LITGPT).with_quantize() is None
-    step = read({**LITGPT, "lora_r": 8}).with_quantize()
+    assert switch_on(read(LITGPT), "quantize") is None
+    step = switch_on(read({**LITGPT, "lora_r": 8}), "quantize")
     assert edits(step) == {"quantize": "bnb.nf4-dq", "precision": "bf16-true"}
 
 
@@ -153,4 +157,4 @@ def test_litgpt_pretraining_describes_its_own_model():
     config = read({"model_name": "own", "model_config": block, "train": {"micro_batch_size": 8}})
     run, notes = describe(config, AMPERE)
     assert (run.seq_len, run.accumulation, run.stand_in, notes.doubts) == (128, 64, True, [])
-    assert edits(config.with_layers(4)) == {"model_config.n_layer": 4}
+    assert edits(lower(config, "layers", 4)) == {"model_config.n_layer": 4}

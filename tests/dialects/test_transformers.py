@@ -1,15 +1,16 @@
 import pytest
 
 from gpufit.core.errors import GpufitError
-from tests.configs import AMPERE, TURING, describe, edits, read
+from gpufit.planning.levers import batch
+from tests.configs import AMPERE, TURING, describe, edits, lower, read, repairs, switch_on
 
 BASE = {"per_device_train_batch_size": 6, "block_size": 512}
 
 
 def test_accumulation_rises_by_exact_divisors_of_the_effective_batch():
     config = read({**BASE, "gradient_accumulation_steps": 2})
-    assert config.batch_sizes() == [1, 2, 3, 4, 6]
-    step = config.with_batch(4)
+    assert batch.sizes(config) == [1, 2, 3, 4, 6]
+    step = batch.resize(config, 4)
     assert edits(step) == {"per_device_train_batch_size": 4, "gradient_accumulation_steps": 3}
     assert step.affects == "speed"
 
@@ -18,20 +19,20 @@ def test_accumulation_is_raised_where_the_accelerator_config_holds_it():
     config = read(
         {**BASE, "accelerator_config": {"gradient_accumulation_kwargs": {"num_steps": 2}}}
     )
-    assert edits(config.with_batch(3)) == {
+    assert edits(batch.resize(config, 3)) == {
         "per_device_train_batch_size": 3,
         "accelerator_config.gradient_accumulation_kwargs.num_steps": 4,
     }
 
 
 def test_a_contrastive_loss_makes_the_batch_part_of_the_experiment():
-    step = read({**BASE, "simcse_dropout": 0.3}).with_batch(3)
+    step = batch.resize(read({**BASE, "simcse_dropout": 0.3}), 3)
     assert step.affects == "experiment"
     assert "simcse_dropout" in step.warnings[0]
 
 
 def test_resuming_with_another_batch_is_warned_of():
-    step = read({**BASE, "resume_from_checkpoint": "out/checkpoint-5"}).with_batch(3)
+    step = batch.resize(read({**BASE, "resume_from_checkpoint": "out/checkpoint-5"}), 3)
     assert "resumed" in step.warnings[0]
 
 
@@ -46,8 +47,8 @@ def test_the_eval_batch_is_8_whatever_the_train_batch(line, eval_batch):
 
 def test_the_new_name_for_checkpointing_wins_and_the_old_one_is_added():
     both = read({**BASE, "gradient_checkpointing": True, "activation_checkpointing": False})
-    assert edits(both.with_checkpointing()) == {"activation_checkpointing": True}
-    assert edits(read(BASE).with_checkpointing()) == {"gradient_checkpointing": True}
+    assert edits(switch_on(both, "checkpointing")) == {"activation_checkpointing": True}
+    assert edits(switch_on(read(BASE), "checkpointing")) == {"gradient_checkpointing": True}
 
 
 def test_weights_and_autocast_are_separate_settings():
@@ -59,16 +60,16 @@ def test_weights_and_autocast_are_separate_settings():
 
 def test_mixed_precision_goes_by_capability():
     config = read(BASE, "tiny/llama")
-    assert edits(config.with_precision(AMPERE)) == {"bf16": True}
-    assert edits(config.with_precision(TURING)) == {"fp16": True}
-    assert read(BASE, "tiny/t5").with_precision(TURING) is None
+    assert edits(switch_on(config, "precision", AMPERE)) == {"bf16": True}
+    assert edits(switch_on(config, "precision", TURING)) == {"fp16": True}
+    assert switch_on(read(BASE, "tiny/t5"), "precision", TURING) is None
 
 
 def test_an_old_gpu_gets_fp16_with_fp32_weights_and_a_warning():
     modern = {"bf16": True, "tf32": True, "dtype": "bfloat16"}
     config = read({**BASE, **modern, "attn_implementation": "flash_attention_2"}, "tiny/llama")
-    assert config.repairs(AMPERE) == []
-    steps = config.repairs(TURING)
+    assert repairs(config, AMPERE) == []
+    steps = repairs(config, TURING)
     assert edits(*steps) == {
         "bf16": False,
         "fp16": True,
@@ -80,19 +81,19 @@ def test_an_old_gpu_gets_fp16_with_fp32_weights_and_a_warning():
 
 
 def test_a_model_that_overflows_fp16_falls_back_on_fp32():
-    assert edits(*read({**BASE, "bf16": True}, "tiny/t5").repairs(TURING)) == {"bf16": False}
+    assert edits(*repairs(read({**BASE, "bf16": True}, "tiny/t5"), TURING)) == {"bf16": False}
 
 
 def test_a_guessed_length_is_a_doubt_that_set_settles():
     bare = {"per_device_train_batch_size": 6}
-    assert "--set seq_len=" in describe(read(bare, "tiny/llama"))[1].doubts[0]
+    assert "--set seq_len=" in describe(read(bare, "tiny/llama"))[1].doubts[0].message
     run, notes = describe(read(bare, "tiny/llama", seq_len=300))
     assert (run.seq_len, notes.doubts) == (300, [])
 
 
 def test_no_key_is_added_for_length_or_depth():
     config = read({"per_device_train_batch_size": 6}, "tiny/llama", seq_len=300)
-    assert (config.with_seq_len(128), config.with_layers(1)) == (None, None)
+    assert (lower(config, "seq-len", 128), lower(config, "layers", 1)) == (None, None)
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,8 @@ import pytest
 
 import gpufit
 from gpufit.documents import read_document
-from tests.configs import TURING, edits, read
+from gpufit.planning.levers import batch
+from tests.configs import TURING, edits, read, repairs
 
 KOHYA = """\
 [model]
@@ -34,20 +35,20 @@ def optimized(path):
 
 
 def test_ultralytics_accumulates_by_itself():
-    step = read({"imgsz": 640, "batch": 32}).with_batch(8)
+    step = batch.resize(read({"imgsz": 640, "batch": 32}), 8)
     assert (edits(step), step.reason) == ({"batch": 8}, "effective batch stays 64")
     assert "normalisation" in step.warnings[0]
 
 
 def test_ultralytics_keeps_a_batch_above_nbs_and_its_weight_decay():
-    step = read({"imgsz": 640, "batch": 128}).with_batch(16)
+    step = batch.resize(read({"imgsz": 640, "batch": 128}), 16)
     assert edits(step) == {"batch": 16, "nbs": 128, "weight_decay": 0.001}
 
 
-@pytest.mark.parametrize("batch", [-1, 0.7])
-def test_ultralytics_automatic_batch_is_left_to_it(batch):
+@pytest.mark.parametrize("size", [-1, 0.7])
+def test_ultralytics_automatic_batch_is_left_to_it(size):
     with pytest.raises(gpufit.GpufitError, match="by itself"):
-        read({"imgsz": 640, "batch": batch})
+        read({"imgsz": 640, "batch": size})
 
 
 def test_kohya_adds_keys_beside_the_batch(write):
@@ -78,5 +79,5 @@ def test_a_kohya_dataset_file_alone_gets_no_new_key(write):
 def test_kohya_fused_backward_forbids_accumulation_and_bf16_is_repaired():
     main = {"train_batch_size": 4, "network_dim": 8, "fused_backward_pass": True}
     config = read({**main, "mixed_precision": "bf16", "full_bf16": True})
-    assert config.with_batch(2).affects == "experiment"
-    assert edits(*config.repairs(TURING)) == {"mixed_precision": "fp16", "full_bf16": False}
+    assert batch.resize(config, 2).affects == "experiment"
+    assert edits(*repairs(config, TURING)) == {"mixed_precision": "fp16", "full_bf16": False}

@@ -2,10 +2,10 @@
 
 import pytest
 
-from gpufit.devices import resolve_target
-from gpufit.planning.plan import Levers, Plan
+from gpufit.planning.permissions import Permissions
+from gpufit.planning.plan import Plan
 from gpufit.planning.planner import Planner
-from tests.configs import edits, read
+from tests.configs import MadeUpEvaluator, edits, read
 
 BATCH, STEPS, SAVING = (
     "per_device_train_batch_size",
@@ -19,18 +19,18 @@ MICRO, TOTAL = "train_micro_batch_size_per_gpu", "train_batch_size"
 
 
 def grow(content, budget, keep=()):
-    def fits(config):
-        return config.micro_batch / (4 if config.checkpointing else 1) <= budget
+    def fits(setup):
+        return setup.settings.micro_batch / (4 if setup.settings.checkpointing else 1) <= budget
 
     start = read(content)
-    planner = Planner(fits, resolve_target(gpu="a100"), Levers.parse(keep, ()), may_cut=True)
+    planner = Planner(MadeUpEvaluator(fits), Permissions.parse(keep, ()), may_cut=True)
     plan = planner.grown(Plan(start))
-    assert fits(plan.config)
-    assert plan.config.micro_batch * plan.config.accumulation == (
-        start.micro_batch * start.accumulation
+    assert fits(plan.setup)
+    assert plan.setup.settings.micro_batch * plan.setup.settings.accumulation == (
+        start.settings.micro_batch * start.settings.accumulation
     )
     assert {step.affects for step in plan.steps} <= {"speed"}
-    assert planner.grown(Plan(plan.config)).steps == ()
+    assert planner.grown(Plan(plan.setup)).steps == ()
     return edits(*plan.steps)
 
 

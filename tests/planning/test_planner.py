@@ -2,10 +2,10 @@
 
 import pytest
 
-from gpufit.devices import resolve_target
-from gpufit.planning.plan import Levers, Plan
+from gpufit.planning.permissions import Permissions
+from gpufit.planning.plan import Plan
 from gpufit.planning.planner import Planner
-from tests.configs import edits, read
+from tests.configs import MadeUpEvaluator, edits, read
 
 TRAINER = {"per_device_train_batch_size": 16, "block_size": 1024}
 PLAIN = {"TRANSFORMER_CONFIG": {"BATCH_SIZE": 16, "MAX_SEQ_LENGTH": 1024, "NUM_LAYERS": 10}}
@@ -13,16 +13,20 @@ BATCH, STEPS = "per_device_train_batch_size", "gradient_accumulation_steps"
 
 
 def plan(content, budget, *, autocast=0.5, keep=(), may_cut=True):
-    def cost(config):
-        tokens = config.seq_len / 1024 * (config.layers or 10)
-        training = config.micro_batch * tokens * (0.2 if config.checkpointing else 1)
-        training *= autocast if config.precision != "fp32" else 1
-        return max(training, config.eval_batch * tokens / 10 if config.evaluates else 0)
+    def cost(setup):
+        tokens = setup.settings.seq_len / 1024 * (setup.settings.layers or 10)
+        training = (
+            setup.settings.micro_batch * tokens * (0.2 if setup.settings.checkpointing else 1)
+        )
+        training *= autocast if setup.settings.precision != "fp32" else 1
+        return max(
+            training, setup.settings.eval_batch * tokens / 10 if setup.settings.evaluates else 0
+        )
 
-    target = resolve_target(gpu="4050")
-    planner = Planner(lambda c: cost(c) <= budget, target, Levers.parse(keep, ()), may_cut)
+    evaluator = MadeUpEvaluator(lambda setup: cost(setup) <= budget)
+    planner = Planner(evaluator, Permissions.parse(keep, ()), may_cut)
     found = planner.plan(Plan(read(content, dtype="fp32")))
-    assert found is None or cost(found.config) <= budget
+    assert found is None or cost(found.setup) <= budget
     return found and edits(*found.steps)
 
 
@@ -80,10 +84,10 @@ def test_a_kept_lever_is_never_pulled():
 
 
 def test_allowing_a_loss_that_costs_memory_does_not_lose_a_fit():
-    def fits(config):
-        return config.micro_batch == 1 and not config.source.flag("use_liger_kernel")
+    def fits(setup):
+        return setup.settings.micro_batch == 1 and not setup.config.flag("use_liger_kernel")
 
-    planner = Planner(fits, resolve_target(gpu="4050"), Levers.parse((), ["chunked-loss"]), True)
+    planner = Planner(MadeUpEvaluator(fits), Permissions.parse((), ["chunked-loss"]), True)
     assert edits(*planner.plan(Plan(read(TRAINER, "tiny/llama"))).steps) == {BATCH: 1, STEPS: 16}
 
 

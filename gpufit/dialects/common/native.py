@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import replace
 
-from gpufit.config.dialect import Dialect
-from gpufit.config.step import Notes
+from gpufit.core.doubts import Notes
 from gpufit.core.run import Run
 from gpufit.dialects.common.pretrained import pretrained_run
+from gpufit.dialects.dialect import Setup
 from gpufit.models.card import ModelCard
 
 # What Transformers' architectures call each kind of linear layer. Some fuse several in one.
@@ -47,11 +47,11 @@ def lora_targets(kinds: Iterable[str]) -> tuple[str, ...]:
     return tuple(sorted({name for kind in kinds for name in _LAYER_NAMES[kind].split()}))
 
 
-def native_run(config: Dialect, framework: str, card: ModelCard, notes: Notes) -> Run:
+def native_run(setup: Setup, framework: str, card: ModelCard, notes: Notes) -> Run:
     notes.assumptions.append(
         f"The Transformers version of {card.name} stands in for {framework}'s, with a wider margin."
     )
-    run = pretrained_run(config, notes, "causal-lm", card)
+    run = pretrained_run(setup, notes, "causal-lm", card)
     # Both frameworks attend without a mask or a score matrix, unless the scores are capped.
     capped = card.values.get("attn_logit_softcapping")
     return replace(run, attention="eager" if capped else "flash", padded=False, stand_in=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from gpufit.config.step import Notes
+from gpufit.core.doubts import TRAINING_STATE, Notes
 from gpufit.core.run import Optimizer
 
 _NAMES: dict[Optimizer, str] = {
@@ -36,7 +36,8 @@ def traced_optimizer(name: str | None, notes: Notes) -> Optimizer:
         return "adamw"
     traced = _known(name)
     if traced is None:
-        notes.doubts.append(f"The optimizer {name} is not modelled; AdamW was traced in its place.")
+        message = f"The optimizer {name} is not modelled; AdamW was traced in its place."
+        notes.doubt(message, "either", TRAINING_STATE)
     elif "paged" in traced:
         notes.assumptions.append("The paged optimizer's state stays on the GPU, as paging is slow.")
     return traced or "adamw"

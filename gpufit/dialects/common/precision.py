@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from gpufit.config.dialect import Dialect
 from gpufit.core.run import DTYPE_NAMES, Dtype
+from gpufit.dialects.dialect import Setup
 
 # Lightning's names, which LitGPT and NeMo share. The bare ones mean mixed.
 LIGHTNING_PRECISIONS = {
@@ -15,8 +15,8 @@ LIGHTNING_PRECISIONS = {
 }
 
 
-def dtypes(config: Dialect, precision: str | None = None) -> tuple[Dtype, Dtype | None]:
+def dtypes(setup: Setup, precision: str | None = None) -> tuple[Dtype, Dtype | None]:
     """The weights' and the autocast's."""
-    kind, _, name = (precision or config.precision or "fp32").rpartition("-")
-    weights = name if kind == "pure" else config.source.hints.facts.get("dtype", "fp32")
+    kind, _, name = (precision or setup.settings.precision or "fp32").rpartition("-")
+    weights = name if kind == "pure" else setup.config.hints.facts.get("dtype", "fp32")
     return DTYPE_NAMES[weights], DTYPE_NAMES[name] if kind == "amp" else None

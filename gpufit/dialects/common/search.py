@@ -9,8 +9,8 @@ from functools import lru_cache
 from itertools import chain
 from typing import Any
 
+from gpufit.config.config import Config
 from gpufit.config.references import is_deferred, leaves
-from gpufit.config.source import Source
 from gpufit.documents import KeyPath
 
 # Names in lower case without separators. A setting's earlier patterns beat its later ones.
@@ -91,34 +91,34 @@ def _ranks(name: str) -> dict[str, int]:
     return {setting: rank for setting, rank in matches if rank is not None}
 
 
-def _named_leaves(source: Source) -> Iterator[tuple[KeyPath, KeyPath]]:
+def _named_leaves(config: Config) -> Iterator[tuple[KeyPath, KeyPath]]:
     """Each value's key, and that of its name. A list of one, `update_freq: [16]`, is its item."""
-    for key, _ in leaves(source.data):
+    for key, _ in leaves(config.data):
         if isinstance(key[-1], str):
             yield key, key
-        elif key[-1] == 0 and len(source.get(key[:-1])) == 1:
+        elif key[-1] == 0 and len(config.get(key[:-1])) == 1:
             yield key, key[:-1]
 
 
-def candidates(source: Source) -> dict[str, list[KeyPath]]:
+def candidates(config: Config) -> dict[str, list[KeyPath]]:
     """For each setting, the keys that match it best. More than one is a doubt for the user."""
-    values = {value.lower() for value in source.data.values() if isinstance(value, str)}
+    values = {value.lower() for value in config.data.values() if isinstance(value, str)}
     # A block that a top-level value names, as in MODEL: TCN, is the one in use.
-    selected = {name for name in source.data if name.lower() in values}
+    selected = {name for name in config.data if name.lower() in values}
     ranked: dict[str, dict[KeyPath, tuple[int, ...]]] = defaultdict(dict)
-    for key, named in _named_leaves(source):
+    for key, named in _named_leaves(config):
         for setting, rank in _ranks(str(named[-1])).items():
-            if not _is_plausible(setting, source.get(key)):
+            if not _is_plausible(setting, config.get(key)):
                 continue
             context = {word for name in named[:-1] for word in _uses(name)}
-            if setting == "seq_len" and rank and source.has(*[(*named[:-1], k) for k in _DECODING]):
+            if setting == "seq_len" and rank and config.has(*[(*named[:-1], k) for k in _DECODING]):
                 continue
             if context & (_EVAL_WORDS | _OTHER_WORDS) and not context & _TRAIN_WORDS:
                 if setting not in ("micro_batch", "eval_batch"):
                     continue
                 setting, rank = "eval_batch", 0 if context & _EVAL_WORDS else 1
             score = rank, not context & _TRAIN_WORDS, key[0] not in selected
-            origin = source.origin(key)
+            origin = config.origin(key)
             ranked[setting][origin] = min(score, ranked[setting].get(origin, score))
     best = {setting: min(scores.values()) for setting, scores in ranked.items()}
     return {

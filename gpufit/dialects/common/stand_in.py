@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from gpufit.config.dialect import Dialect, divisors
-from gpufit.config.step import Notes
+from gpufit.core.doubts import ACTIVATIONS, Notes
 from gpufit.core.errors import EstimateError
 from gpufit.core.run import GenericTransformer, Run
+from gpufit.core.units import divisors
 from gpufit.dialects.common.optimizers import traced_optimizer
 from gpufit.dialects.common.precision import dtypes
+from gpufit.dialects.dialect import Setup
 
 # GPT-2's, which is among the largest that a model trained from scratch is likely to have.
 USUAL_VOCABULARY = 50257
@@ -15,11 +16,12 @@ USUAL_HEAD_WIDTH = 64
 GUESSED_LENGTH = 512
 
 
-def generic_run(config: Dialect, notes: Notes) -> Run:
-    width, layers = config.count("hidden_size"), config.layers
+def generic_run(setup: Setup, notes: Notes) -> Run:
+    config, settings, keys = setup.config, setup.settings, setup.keys
+    width, layers = keys.count("hidden_size"), settings.layers
     if not width or not layers:
         needed = {"width": "hidden_size", "depth": "layers"}
-        missing = {what: name for what, name in needed.items() if not config.count(name)}
+        missing = {what: name for what, name in needed.items() if not keys.count(name)}
         options = " ".join(f"--set {name}=N" for name in missing.values())
         raise EstimateError(
             f"the file does not give the model's {' or '.join(missing)}",
@@ -27,9 +29,9 @@ def generic_run(config: Dialect, notes: Notes) -> Run:
         )
 
     def stated_or(setting: str, usual: int, what: str) -> int:
-        if not config.count(setting):
+        if not keys.count(setting):
             notes.assumptions.append(f"{what.format(f'{usual:,}')} (--set {setting}=N).")
-        return config.count(setting) or usual
+        return keys.count(setting) or usual
 
     usual_heads = max(n for n in divisors(width) if n <= max(width // USUAL_HEAD_WIDTH, 1))
     notes.assumptions.append(
@@ -43,32 +45,33 @@ def generic_run(config: Dialect, notes: Notes) -> Run:
         vocabulary=stated_or("vocab_size", USUAL_VOCABULARY, "Its vocabulary has {} tokens"),
     )
     if width % size.heads:
-        raise config.source.error(
-            config.key("num_heads"),
+        raise config.error(
+            keys.of("num_heads"),
             f"a width of {width} cannot be split among {size.heads} attention heads",
             "Correct one of them.",
         )
-    facts = config.source.hints.facts
+    facts = config.hints.facts
     if "attention" not in facts:
         notes.assumptions.append(
             "Attention builds the whole score matrix, which is the worst case "
             "(--set attention=sdpa if your model uses a fused kernel)."
         )
-    if not config.seq_len:
-        notes.doubts.append(f"The length is a guess of {GUESSED_LENGTH}: pass --set seq_len=N.")
-    weights, autocast = dtypes(config)
+    if not settings.seq_len and not config.hints.by_buckets:
+        message = f"The length is a guess of {GUESSED_LENGTH}: pass --set seq_len=N."
+        notes.doubt(message, "either", ACTIVATIONS)
+    weights, autocast = dtypes(setup)
     return Run(
         size,
         "causal-lm",
-        config.micro_batch,
-        config.accumulation,
-        config.eval_batch if config.evaluates else None,
-        seq_len=config.seq_len or GUESSED_LENGTH,
+        settings.micro_batch,
+        settings.accumulation,
+        settings.eval_batch if settings.evaluates else None,
+        seq_len=settings.seq_len or GUESSED_LENGTH,
         layers=layers,
         weights=weights,
         autocast=autocast,
-        checkpointing=config.checkpointing,
-        optimizer=traced_optimizer(config.optimizer, notes),
+        checkpointing=settings.checkpointing,
+        optimizer=traced_optimizer(settings.optimizer, notes),
         attention=facts.get("attention", "eager"),
         padded=False,
         stand_in=True,

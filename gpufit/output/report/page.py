@@ -14,7 +14,7 @@ from gpufit.output.report import charts
 from gpufit.output.report.charts import Chart
 
 if TYPE_CHECKING:
-    from gpufit.api.results import Optimization
+    from gpufit.core.results import Optimization
 
 _SEAL = b"<!-- Written by gpufit. SHA-256 of the above: %s -->\n"
 

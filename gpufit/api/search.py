@@ -1,0 +1,62 @@
+"""gpufit.search"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from gpufit.config.hints import Hints
+from gpufit.core.results import SearchResult, Trial
+from gpufit.devices.targets import NoGpuError, TargetOptions
+from gpufit.dialects.load import checked, load_setup, with_model
+from gpufit.estimation.evaluator import Progress, TraceEvaluator, tracing
+from gpufit.measure.buckets import parse_buckets
+from gpufit.measure.finder import BatchFinder
+from gpufit.measure.options import SearchOptions
+from gpufit.measure.runner import TrialRunner
+from gpufit.measure.search import search_batch
+from gpufit.planning.project import project_choices
+
+
+def search(
+    config: str | Path,
+    options: SearchOptions | None = None,
+    *,
+    target_vram: int | str | None = None,
+    gpu: str | Path | None = None,
+    device: int | str | None = None,
+    memory_fraction: float | None = None,
+    values: Mapping[str, object] | None = None,
+    keys: Mapping[str, str] | None = None,
+    dialect: str | None = None,
+    models_dir: str | Path | None = None,
+    workload: str | None = None,
+    buckets: str | Sequence[object] | None = None,
+    sample_rate: int | None = None,
+    ratio: float | None = None,
+    progress: Progress | None = None,
+    on_trial: Callable[[Trial], None] | None = None,
+) -> SearchResult:
+    """Find the largest or the fastest batch by real training steps. Nothing is written.
+
+    `on_trial` is called after each trial. One that crashes or hangs raises EstimateError.
+    """
+    options = options or SearchOptions()
+    bins = parse_buckets(buckets, sample_rate, ratio, options)
+    hints = replace(Hints.parse(values, keys, dialect, workload), by_buckets=bool(bins))
+    setup = checked(load_setup(config, hints, project_choices(config).hints))
+    choice, measures = TargetOptions(target_vram, gpu, device, memory_fraction), True
+    try:
+        (target,), place = choice.for_trials()
+    except NoGpuError:
+        if not bins:  # only buckets can be found by traces
+            raise
+        (target,), place, measures = choice.targets(), None, False
+    setup = with_model(setup, models_dir).on(target.hardware)
+    with tracing(progress) as estimator:
+        traces = TraceEvaluator(target, estimator)
+        runner = (
+            TrialRunner.for_setup(setup, traces, options, place, on_trial) if measures else None
+        )
+        return search_batch(setup, BatchFinder(traces, options, runner), bins)

@@ -1,0 +1,64 @@
+"""What an evaluator finds out about a config, and the verdict that follows from it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from gpufit.core.doubts import Notes
+from gpufit.core.results import Basis, Memory, Verdict
+from gpufit.core.units import MIB, to_mib
+
+
+class Demand(Protocol):
+    """The memory that a run needs. A figure may be slow to work out, so ask only for those used."""
+
+    @property
+    def allocated_bytes(self) -> int: ...
+    @property
+    def reserved_bytes(self) -> int: ...
+    @property
+    def required_bytes(self) -> int: ...
+    def breakdown(self) -> dict[str, int]: ...
+
+
+@dataclass(frozen=True)
+class Assessment:
+    basis: Basis
+    budget_bytes: int
+    notes: Notes
+    within_budget: bool | None = None  # by the figures alone; None where there are none
+    demand: Demand | None = None  # a trial that ran out of memory has none either
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.within_budget is None:
+            return "unverified"
+        if self.within_budget:
+            return "unverified" if any(doubt.can_add for doubt in self.notes.doubts) else "fits"
+        return "unverified" if self._could_be_saved else "too_big"
+
+    @property
+    def _could_be_saved(self) -> bool:
+        """Whether the run would be within budget if the doubts saved all that they can."""
+        in_doubt = {part for doubt in self.notes.doubts for part in doubt.can_save}
+        if not in_doubt or self.demand is None:
+            return bool(in_doubt)
+        in_doubt |= {"fragmentation", "margin"}  # these shrink with the rest
+        sure = (size for part, size in self.demand.breakdown().items() if part not in in_doubt)
+        return sum(sure) <= self.budget_bytes
+
+    @property
+    def memory(self) -> Memory | None:
+        if self.demand is None:
+            return None
+        required = to_mib(self.demand.required_bytes)
+        breakdown = {part: round(size / MIB) for part, size in self.demand.breakdown().items()}
+        breakdown["margin"] += required - sum(breakdown.values())  # what rounding left over
+        return Memory(
+            allocated_mib=round(self.demand.allocated_bytes / MIB),
+            reserved_mib=self.demand.reserved_bytes // MIB,
+            context_mib=breakdown["context"],
+            required_mib=required,
+            breakdown=breakdown,
+        )

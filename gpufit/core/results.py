@@ -1,0 +1,111 @@
+"""What the commands return. `--json` prints the same fields. Sizes are MiB."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+Verdict = Literal["fits", "too_big", "unverified"]
+Basis = Literal["measured", "traced", "stand-in", "rules"]
+Outcome = Literal["ok", "oom", "timeout", "error"]  # of a trial
+Ending = Literal["bracketed", "limit", "max-trials", "nothing-fits"]  # of a search
+
+
+@dataclass(frozen=True)
+class Setting:
+    key: str | None  # a dotted path; None where a default or a derived value applies
+    value: Any
+
+
+@dataclass(frozen=True)
+class Inspection:
+    config: Path
+    dialect: str
+    settings: dict[str, Setting]
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class Memory:
+    allocated_mib: int  # torch.cuda.max_memory_allocated on a roomy GPU
+    reserved_mib: int  # torch.cuda.max_memory_reserved on a roomy GPU
+    context_mib: int
+    required_mib: int  # what must be free for the run to fit
+    breakdown: dict[str, int]  # sums to required_mib
+
+
+@dataclass(frozen=True)
+class Estimate:
+    config: Path
+    target: str
+    verdict: Verdict
+    basis: Basis
+    budget_mib: int
+    memory: Memory | None
+    assumptions: list[str]
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class Change:
+    file: Path
+    key: str
+    old: Any  # None for a key that is added
+    new: Any  # None for a key that is removed
+    lever: str
+    saves_mib: int | None  # keys that change together carry their saving on the first
+    affects: Literal["speed", "numerics", "experiment"]
+    reason: str
+
+
+@dataclass(frozen=True)
+class Trial:
+    batch: int
+    outcome: Outcome
+    peak_mib: float | None
+    seconds_per_step: float | None
+    timed: bool  # run for its speed, after a warm-up
+
+
+@dataclass(frozen=True)
+class Timing:
+    batch: int
+    num_workers: int | None  # None: as in the config
+    samples_per_second: float
+
+
+@dataclass(frozen=True)
+class Bucket:
+    input: float  # tokens, or seconds where there is a sample rate
+    output: int  # tokens
+    batch: int | None  # None if not even the smallest fits
+
+
+@dataclass(frozen=True)
+class SearchResult:
+    config: Path
+    target: str
+    basis: Basis
+    budget_mib: int
+    batch: int | None  # the largest, or the fastest; with buckets, the longest one's
+    ending: Ending
+    trials: list[Trial]
+    timings: list[Timing]
+    buckets: list[Bucket]
+    bucket_settings: dict[str, object]
+    assumptions: list[str]
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class Optimization(Estimate):
+    """The estimate of the optimized config, or of the original where nothing fits."""
+
+    before: Memory | None
+    output: Path | None  # None for a dry run, or where nothing fits
+    changes: list[Change]
+    diff: str
+    advice: list[str]  # where nothing fits: why, and what would
+    trials: list[Trial]
+    report: Path | None = None

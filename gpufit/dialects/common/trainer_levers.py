@@ -1,0 +1,85 @@
+"""The levers and repairs that the frameworks built on the Transformers Trainer share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from gpufit.config.config import Changes
+from gpufit.config.step import Step
+from gpufit.dialects.common.optimizers import is_32bit_adam
+from gpufit.dialects.common.repairs import FP16_WARNING, bf16_repair
+from gpufit.dialects.common.trainer import liger_applies
+from gpufit.dialects.dialect import MakeOffer, Offer, Setup
+
+
+def mixed_precision(setup: Setup) -> Offer | None:
+    dtype, card = setup.config.hardware.half_dtype, setup.config.card
+    if dtype == "bf16":
+        return Offer({"bf16": True})
+    return None if card and card.overflows_fp16 else Offer({"fp16": True}, warnings=[FP16_WARNING])
+
+
+def checkpointing(setup: Setup, on: bool) -> Offer | None:
+    slot = setup.keys.slot("checkpointing")
+    if not slot:
+        return None
+    if on and setup.settings.uses_adapters:
+        # The reentrant kind can leave adapters over a frozen base silently untrained.
+        return Offer({slot: True, "gradient_checkpointing_kwargs.use_reentrant": False})
+    return Offer({slot: on})
+
+
+def eight_bit_optimizer(setup: Setup) -> Offer | None:
+    if not is_32bit_adam(setup.settings.optimizer) or setup.config.has("deepspeed.optimizer"):
+        return None
+    return Offer({setup.keys.slot("optimizer"): "adamw_bnb_8bit"})
+
+
+def loss_can_cost(setup: Setup) -> bool:
+    """A fused loss sums a trained head's gradient in fp32, which few logits do not outweigh."""
+    return not setup.settings.uses_adapters
+
+
+def liger(setup: Setup, key: str) -> Offer | None:
+    if setup.config.flag(key) or not liger_applies(setup.config):
+        return None
+    return Offer(
+        {key: True},
+        "numerics",
+        warnings=["The fused loss needs the package liger-kernel."],
+        can_cost=loss_can_cost(setup),
+        opt_in=True,
+    )
+
+
+LEVERS: dict[str, MakeOffer] = {
+    "precision": mixed_precision,
+    "checkpointing": checkpointing,
+    "optimizer": eight_bit_optimizer,
+}
+
+
+def without_bf16(setup: Setup) -> tuple[Changes, str]:
+    """Returns the changes, and a warning."""
+    off: Changes = {"bf16": False} if setup.settings.autocast == "bf16" else {}
+    card = setup.config.card
+    if card and card.overflows_fp16:
+        return off, f"{card.name} overflows fp16, so it now runs in fp32."
+    return {**off, "fp16": True}, FP16_WARNING
+
+
+def repairs(
+    setup: Setup,
+    attention: str | None,
+    without_bf16: Callable[[Setup], tuple[Changes, str]],
+    without_flash: Changes,
+) -> list[Step]:
+    steps = []
+    if "bf16" in (setup.settings.autocast, setup.settings.weights):
+        steps.append(bf16_repair(setup, *without_bf16(setup)))
+    if setup.config.flag("tf32"):
+        steps.append(setup.step("precision", {"tf32": False}, "numerics", "this GPU has no tf32"))
+    if "flash" in (attention or ""):
+        reason = "this GPU has no FlashAttention 2"
+        steps.append(setup.step("attention", without_flash, "speed", reason))
+    return steps

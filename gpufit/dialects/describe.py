@@ -1,0 +1,32 @@
+"""The run that a Setup starts, with all that is assumed or in doubt about it."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from gpufit.core.doubts import Doubt, Notes
+from gpufit.core.run import Run
+from gpufit.core.versions import older_than
+from gpufit.dialects.common.workload import workload_run
+from gpufit.dialects.dialect import Setup
+from gpufit.dialects.options.doubts import doubt_options
+
+
+def describe(setup: Setup) -> tuple[Run, Notes]:
+    """Raises EstimateError if too little is known. Every evaluator gets its run from here."""
+    notes, function = Notes(), setup.config.hints.workload
+    if function:
+        return workload_run(setup, function, notes), notes
+    run = setup.dialect.describe(setup, notes)
+    doubt_options(setup, notes)
+    if run.quantization and older_than("bitsandbytes", 0, 43, 2):
+        run = replace(run, quantization=replace(run.quantization, holds_inputs=True))
+    return run, notes
+
+
+def repair_doubts(setup: Setup) -> list[Doubt]:
+    """A config that the GPU cannot start at all must not be called a fit."""
+    return [
+        Doubt(f"As it is, the config fails or crawls: {step.reason}.", "adds")
+        for step in setup.repairs()
+    ]

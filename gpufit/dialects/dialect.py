@@ -1,0 +1,140 @@
+"""What a dialect is, and a config together with the dialect that reads it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+from gpufit.config.config import Changes, Config, Edits
+from gpufit.config.keys import Keys
+from gpufit.config.settings import Settings
+from gpufit.config.step import Affects, Step
+from gpufit.core.doubts import Doubt, Notes
+from gpufit.core.errors import EstimateError
+from gpufit.core.hardware import Hardware
+from gpufit.core.run import Run
+from gpufit.dialects.options.table import Options
+from gpufit.documents import KeyPath
+
+
+@dataclass(frozen=True)
+class Offer:
+    """The changes that set a lever in one framework. What is left at None is as the lever says."""
+
+    changes: Changes
+    affects: Affects | None = None
+    reason: str | None = None
+    warnings: Sequence[str] | None = None
+    can_cost: bool | None = None
+    doubts: Sequence[Doubt] = ()
+    opt_in: bool = False
+
+
+# Takes the Setup, and after it the value if the lever has one: a length, or on or off.
+# Gives None where the file has no way to set the lever, or has it set already.
+MakeOffer = Callable[..., Offer | None]
+
+
+def not_offered(*_: object) -> None:
+    return None
+
+
+def model_in_code(setup: Setup, notes: Notes) -> Run:
+    raise EstimateError(
+        "the model is defined in code, which a config does not show",
+        "For a traced answer, pass --workload module:function.",
+    )
+
+
+def _no_changes(setup: Setup, value: object) -> Changes:
+    return {}
+
+
+def _all_sizes(setup: Setup, sizes: Sequence[int]) -> Sequence[int]:
+    return sizes
+
+
+@dataclass(frozen=True, kw_only=True)
+class BatchRules:
+    """What a framework adds to the usual arithmetic of micro-batch and accumulation."""
+
+    # Those of the usual sizes that it accepts.
+    sizes: Callable[[Setup, Sequence[int]], Sequence[int]] = _all_sizes
+    eval_sizes: Callable[[Setup, Sequence[int]], Sequence[int]] = _all_sizes
+    # The further keys that change with a new size, or with a move from so many GPUs to one.
+    changes: Callable[[Setup, int], Changes] = _no_changes
+    eval_changes: Callable[[Setup, int], Changes] = _no_changes
+    one_gpu_changes: Callable[[Setup, int], Changes] = _no_changes
+    # Returns the step to a batch for each length, or None if the file cannot hold one.
+    buckets: Callable[[Setup, Mapping[str, object]], Step | None] = not_offered
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dialect:
+    """One framework's rules, as functions and tables. It holds no config."""
+
+    name: str
+    detect: Callable[[Config], bool]
+    read: Callable[[Config], Settings]
+    # Returns the run that the config starts. Raises EstimateError if too little is known.
+    describe: Callable[[Setup, Notes], Run] = model_in_code
+    # By lever name, wherever the lever's usual edits do not serve.
+    levers: Mapping[str, MakeOffer] = field(default_factory=dict)
+
+    batch: BatchRules = BatchRules()
+    options: Options = field(default_factory=Options)
+    # Returns the steps without which a GPU older than Ampere cannot run the config properly.
+    repairs: Callable[[Setup], list[Step]] = lambda setup: []
+    # Returns the key that may name a second file, which has to stay in step with this one.
+    link: Callable[[Config], KeyPath | None] = lambda config: None
+    # Returns what keeps a trial's output in the given folder, beyond keys with the usual names.
+    trial_overrides: Callable[[Setup, Path], Changes] = _no_changes
+    # Whether the rules of thumb may shorten samples and drop layers without being asked to.
+    cuts_by_rule: bool = False
+
+
+@dataclass(frozen=True)
+class Setup:
+    """A config and its dialect. An edit gives another Setup, and never changes the dialect."""
+
+    config: Config
+    dialect: Dialect
+
+    @cached_property
+    def settings(self) -> Settings:
+        return self.dialect.read(self.config)
+
+    @property
+    def keys(self) -> Keys:
+        return self.settings.keys
+
+    def edited(self, edits: Edits) -> Setup:
+        return Setup(self.config.edited(edits), self.dialect)
+
+    def on(self, hardware: Hardware) -> Setup:
+        if hardware == self.config.hardware:
+            return self
+        return Setup(replace(self.config, hardware=hardware), self.dialect)
+
+    def repairs(self) -> list[Step]:
+        return [] if self.config.hardware.is_ampere_or_later else self.dialect.repairs(self)
+
+    def step(
+        self,
+        lever: str,
+        changes: Changes,
+        affects: Affects,
+        reason: str = "",
+        warnings: Sequence[str] = (),
+    ) -> Step:
+        """Returns a step with these changes, and with the edits that keep their twins equal."""
+        config, twins = self.config, self.settings.twins
+        edits = config.edits_for(changes)
+        followers: Changes = {
+            twin: value
+            for key, value in edits.items()
+            if (twin := twins.get(key)) and config.has(twin) and not config.is_deferred(twin)
+        }
+        return Step(lever, {**edits, **config.edits_for(followers)}, affects, reason, warnings)

@@ -1,0 +1,91 @@
+"""The files of LLaMA-Factory's second trainer, which USE_V1=1 selects."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from gpufit.config.config import Changes, Config
+from gpufit.config.keys import Keys, addable, existing
+from gpufit.config.settings import Settings, usual_settings
+from gpufit.config.step import Step
+from gpufit.core.doubts import Notes
+from gpufit.core.run import Lora, Run
+from gpufit.dialects.common.pretrained import card_of, pretrained_run
+from gpufit.dialects.common.repairs import bf16_repair
+from gpufit.dialects.dialect import BatchRules, Dialect, Offer, Setup
+from gpufit.dialects.options.table import Options, Unmodelled
+
+KEYS = {
+    "model": existing("model"),
+    "micro_batch": addable("micro_batch_size", default=1),
+    "global_batch": existing("global_batch_size"),
+    "seq_len": addable("cutoff_len", default=2048),
+    "checkpointing": addable("enable_activation_checkpointing", default=True),
+    "precision": existing("bf16"),
+}
+OPTIONS = Options(
+    unmodelled={
+        "dist_config": Unmodelled("Sharding", "either"),
+        "quant_config": Unmodelled("Quantization", "either"),
+        "optim_config": Unmodelled("The optimizer", "either"),
+    }
+)
+_OWN_KEYS = ("model_class", "peft_config", "dist_config", "kernel_config", "train_dataset")
+
+
+def detect(config: Config) -> bool:
+    names_model = isinstance(config.get("model"), str)
+    return names_model and config.has("cutoff_len") and config.has(*_OWN_KEYS)
+
+
+def read(config: Config) -> Settings:
+    precision = "amp-bf16" if config.flag("bf16", True) else "fp32"
+    return replace(usual_settings(Keys.find(config, KEYS), precision), accumulates=True)
+
+
+def describe(setup: Setup, notes: Notes) -> Run:
+    config, card = setup.config, card_of(setup.config)
+    run = pretrained_run(setup, notes, "causal-lm", card)
+    is_mixed = setup.settings.precision != "fp32"
+    run = replace(run, autocast="bf16" if is_mixed else None, stand_in=True)
+    if config.get("peft_config.name") != "lora":
+        return run
+    targets = config.names("peft_config.target_modules")
+    lora = Lora(
+        config.count("peft_config.r") or 8,
+        "all-linear" if targets in ((), ("all",)) else targets,
+        config.number("peft_config.lora_dropout", 0.05),
+    )
+    return replace(run, weights=card.dtype, lora=lora)
+
+
+def _batch_changes(setup: Setup, size: int) -> Changes:
+    return {"global_batch_size": setup.settings.global_batch}
+
+
+def _one_gpu_changes(setup: Setup, world_size: int) -> Changes:
+    total = setup.keys.count("global_batch") or setup.settings.micro_batch * world_size
+    return {"global_batch_size": total}
+
+
+def _precision(setup: Setup) -> Offer | None:
+    has_bf16 = setup.config.hardware.is_ampere_or_later
+    return Offer({setup.keys.slot("precision"): True}) if has_bf16 else None
+
+
+def repairs(setup: Setup) -> list[Step]:
+    if setup.settings.precision == "fp32":
+        return []
+    return [bf16_repair(setup, {"bf16": False}, None)]
+
+
+DIALECT = Dialect(
+    name="llamafactory-v1",
+    detect=detect,
+    read=read,
+    describe=describe,
+    levers={"precision": _precision},
+    batch=BatchRules(changes=_batch_changes, one_gpu_changes=_one_gpu_changes),
+    options=OPTIONS,
+    repairs=repairs,
+)

@@ -1,0 +1,102 @@
+"""Judge configs against one target by their traces."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from gpufit.core.assessment import Assessment
+from gpufit.core.bisection import largest
+from gpufit.core.doubts import Doubt, Notes
+from gpufit.core.errors import EstimateError, WorkerError
+from gpufit.core.results import Basis
+from gpufit.core.run import Run
+from gpufit.devices import Target
+from gpufit.dialects.describe import describe, repair_doubts
+from gpufit.dialects.dialect import Setup
+from gpufit.estimation import cache
+from gpufit.estimation.estimator import Estimator
+from gpufit.estimation.footprint import Footprint
+from gpufit.estimation.trace import Kernels, Request, Trace
+from gpufit.estimation.tracer import one_worker
+
+Progress = Callable[[str], None]
+
+
+@contextmanager
+def tracing(progress: Progress | None) -> Iterator[Estimator]:
+    """Yields an estimator that asks the cache first, and starts a worker only if it must."""
+
+    def take(request: Request) -> Trace:
+        if cached := cache.load(request):
+            return cached
+        if progress:
+            progress(f"Tracing {request}")
+        trace = tracer.take(request)
+        cache.store(request, trace)
+        return trace
+
+    with one_worker() as tracer:
+        yield Estimator(take, cache.StoredFigures)
+
+
+@dataclass(frozen=True)
+class TraceEvaluator:
+    target: Target
+    estimator: Estimator
+
+    sees_evaluation = True
+    runs_the_program = False
+
+    def assess(self, setup: Setup, instead: Run | None = None) -> Assessment:
+        """Takes only the traces that settle whether the run is within budget.
+
+        `instead` is a run that stands for the config better than its own.
+        """
+        budget = self.target.budget_bytes
+        return self._assess(setup, instead, lambda footprint: footprint.fits(budget))
+
+    def assess_in_full(self, setup: Setup) -> Assessment:
+        """Takes every trace, so that a model with one that fails is known to be untraceable."""
+        budget = self.target.budget_bytes
+        return self._assess(setup, None, lambda footprint: footprint.required_bytes <= budget)
+
+    def _assess(
+        self, setup: Setup, instead: Run | None, fits: Callable[[Footprint], bool]
+    ) -> Assessment:
+        setup = setup.on(self.target.hardware)
+        try:
+            run, notes = describe(setup)
+            footprint = self.footprint(instead or run)
+            within_budget = fits(footprint)
+        except WorkerError:
+            raise
+        except EstimateError as error:
+            return self.untraced(setup, f"Not traced: {error.message}. {error.hint or ''}".strip())
+        notes.doubts += repair_doubts(setup)
+        return Assessment(basis_of(run), self.target.budget_bytes, notes, within_budget, footprint)
+
+    def untraced(self, setup: Setup, reason: str) -> Assessment:
+        doubts = [Doubt(reason, "either"), *repair_doubts(setup.on(self.target.hardware))]
+        return Assessment("rules", self.target.budget_bytes, Notes(doubts=doubts))
+
+    def rules_out(self, setup: Setup) -> bool:
+        return not self.assess(setup).within_budget
+
+    def normalises_batches(self, setup: Setup) -> bool:
+        footprint = self.assess(setup).demand
+        return isinstance(footprint, Footprint) and footprint.batch_norm
+
+    def largest_batch(self, sizes: Sequence[int], setup_at: Callable[[int], Setup]) -> int | None:
+        return largest(sizes, lambda size: self.assess(setup_at(size)).within_budget)
+
+    def footprint(self, run: Run) -> Footprint:
+        """Its figures raise EstimateError if the run cannot be traced."""
+        target = self.target
+        kernels = Kernels.of(target.capability, flash=target.flash)
+        return self.estimator.footprint(run, kernels, target.context_bytes)
+
+
+def basis_of(run: Run) -> Basis:
+    return "stand-in" if run.stand_in else "traced"

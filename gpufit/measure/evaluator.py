@@ -1,0 +1,99 @@
+"""Judge configs against one target by real trials."""
+
+from __future__ import annotations
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from gpufit.core.assessment import Assessment
+from gpufit.core.run import Run
+from gpufit.core.units import MIB, round_up
+from gpufit.devices import Target
+from gpufit.dialects.describe import describe
+from gpufit.dialects.dialect import Setup
+from gpufit.measure.finder import BatchFinder
+from gpufit.measure.runner import TrialRunner
+
+# A config that a trace puts this many times over the cap is not worth a trial.
+HOPELESS = 2
+
+
+@dataclass(frozen=True)
+class MeasuredDemand:
+    allocated_bytes: int
+    reserved_bytes: int
+    context_bytes: int
+    margin_bytes: int
+
+    @property
+    def required_bytes(self) -> int:
+        return sum(self.breakdown().values())
+
+    def breakdown(self) -> dict[str, int]:
+        return {
+            "tensors": self.allocated_bytes,
+            "fragmentation": self.reserved_bytes - self.allocated_bytes,
+            "context": self.context_bytes // MIB * MIB,
+            "margin": self.margin_bytes // MIB * MIB,
+        }
+
+
+@dataclass(frozen=True)
+class TrialEvaluator:
+    runner: TrialRunner
+    finder: BatchFinder
+
+    @property
+    def target(self) -> Target:
+        return self.runner.traces.target
+
+    @property
+    def runs_the_program(self) -> bool:
+        return bool(self.runner.options.run)
+
+    @property
+    def sees_evaluation(self) -> bool:
+        """The user's command is stopped before it evaluates."""
+        return not self.runs_the_program
+
+    def assess(self, setup: Setup, instead: Run | None = None) -> Assessment:
+        """`instead` is a run that stands for the config better than its own."""
+        runner, budget = self.runner, self.target.budget_bytes
+        notes = runner.notes(setup)
+        if not instead and self.rules_out(setup):
+            return Assessment("measured", budget, notes, within_budget=False)
+        measured = runner.measure_run(instead) if instead else runner.measure(setup)
+        if not measured.ok:
+            return Assessment("measured", budget, notes, within_budget=False)
+        peaks = round_up(measured.peak, MIB), round_up(measured.reserved, MIB)
+        demand = MeasuredDemand(*peaks, self.target.context_bytes, runner.margin)
+        return Assessment("measured", budget, notes, True, demand)
+
+    def rules_out(self, setup: Setup) -> bool:
+        if setup.settings.micro_batch > self.runner.options.sizes[-1]:
+            return True
+        if self.runs_the_program:
+            return False
+        run = describe(setup)[0]
+        predicted = None if self.runner.has_measured(run) else self.finder.predicted(run)
+        return predicted is not None and predicted.peak > HOPELESS * self.runner.cap
+
+    def normalises_batches(self, setup: Setup) -> bool:
+        return self.runner.traces.normalises_batches(setup)
+
+    def largest_batch(self, sizes: Sequence[int], setup_at: Callable[[int], Setup]) -> int | None:
+        allowed = self.within_limits(sizes)
+        if not allowed:
+            return None
+        size = self.finder.largest(allowed, setup_at)
+        has_passed = any(trial.outcome == "ok" for trial in self.runner.trials)
+        if not has_passed and self.finder.endings[-1] == "max-trials":
+            hint = "Raise --max-trials, or begin lower with --start."
+            raise self.runner.failure("--max-trials was reached before any batch passed", hint)
+        return size
+
+    def within_limits(self, sizes: Sequence[int]) -> Sequence[int]:
+        """Returns the sizes between --min and --max."""
+        limits = self.runner.options.sizes
+        return sizes[bisect_left(sizes, limits[0]) : bisect_right(sizes, limits[-1])]

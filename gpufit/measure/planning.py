@@ -1,0 +1,71 @@
+"""Plans that rest on real trials, or on a search for each bucket."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+
+from gpufit.core.assessment import Assessment
+from gpufit.core.errors import GpufitError
+from gpufit.dialects.describe import describe
+from gpufit.measure.buckets import Buckets
+from gpufit.measure.evaluator import TrialEvaluator
+from gpufit.measure.finder import BatchFinder, bucket_run
+from gpufit.measure.runner import TrialRunner
+from gpufit.planning.job import Job, Outcome
+from gpufit.planning.levers import batch, precision
+from gpufit.planning.plan import Plan
+from gpufit.planning.planner import Planner
+
+
+def by_trials(job: Job, runner: TrialRunner, before: Assessment) -> Outcome:
+    finder = BatchFinder(runner.traces, runner.options, runner)
+    evaluator = TrialEvaluator(runner, finder)
+    planner, permissions = job.planner(evaluator), job.permissions
+    if not runner.gpu and precision.LEVER.name not in permissions.allowed:
+        # 16 bits are slow on most CPUs.
+        kept = permissions.kept | {precision.LEVER.name}
+        planner = replace(planner, permissions=replace(permissions, kept=kept))
+    plan = planner.plan(job.start())
+    if plan is None:
+        advice = f"In {len(runner.trials)} trials, even the leanest permitted settings ran out."
+        return _refusal(job, runner, before, advice)
+    outcome = job.outcome(planner, plan)
+    if runner.options.fastest and outcome.plan:
+        outcome = replace(outcome, plan=_fastest(outcome.plan, planner, evaluator))
+    return replace(outcome, remarks=[*outcome.remarks, *finder.remarks()])
+
+
+def _fastest(plan: Plan, planner: Planner, evaluator: TrialEvaluator) -> Plan:
+    """Speed is no ground for a smaller batch that would change the experiment."""
+    sizes, finder = evaluator.within_limits(batch.sizes(plan.setup)), evaluator.finder
+    is_free = sizes and planner.batch_is_harmless(plan, sizes[0])
+    if is_free and planner.permissions.permit(batch.LEVER):
+        size = finder.fastest_batch(sizes, lambda size: planner.with_batch(plan, size).setup)
+        faster = planner.with_batch(plan, size)
+        plan = faster if planner.fits(faster) else plan
+    return plan.then(finder.fastest_workers(plan.setup))
+
+
+def by_buckets(job: Job, finder: BatchFinder, buckets: Buckets, before: Assessment) -> Outcome:
+    plan, runner = job.start(), finder.runner
+    to_buckets = partial(plan.setup.dialect.batch.buckets, plan.setup)
+    if to_buckets({}) is None:
+        raise GpufitError(
+            "buckets can be written only into a NeMo config with `use_lhotse: true`",
+            "For any other, `gpufit search --buckets` prints them.",
+            file=job.setup.config.document.path,
+        )
+    found = finder.by_buckets(plan.setup, buckets)
+    longest = found[-1]
+    if longest.batch is None:
+        return _refusal(job, runner, before, f"Not one sample of length {longest.input} fits.")
+    run = bucket_run(describe(plan.setup)[0], *buckets.lengths(longest))
+    evaluator = TrialEvaluator(runner, finder) if runner else finder.traces
+    assess = partial(evaluator.assess, instead=replace(run, micro_batch=longest.batch))
+    return Outcome(plan.then(to_buckets(buckets.settings(found))), assess, finder.remarks())
+
+
+def _refusal(job: Job, runner: TrialRunner | None, before: Assessment, advice: str) -> Outcome:
+    failed = replace(before, basis="measured", notes=runner.notes(job.setup)) if runner else before
+    return Outcome(None, lambda setup: failed, [advice])

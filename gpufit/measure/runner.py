@@ -1,0 +1,217 @@
+"""Where trials run: a device, a cap on its memory, and a record of what has been tried."""
+
+from __future__ import annotations
+
+import pickle
+import sys
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from statistics import median
+
+from gpufit.config.rewrite import rewrite
+from gpufit.core.doubts import Notes
+from gpufit.core.errors import EstimateError, TrialError, WorkerError
+from gpufit.core.redaction import redacted, secrets_in
+from gpufit.core.results import Trial
+from gpufit.core.run import Run
+from gpufit.core.units import MIB
+from gpufit.devices import live_gpus
+from gpufit.dialects.describe import describe
+from gpufit.dialects.dialect import Setup
+from gpufit.documents import dotted
+from gpufit.estimation.evaluator import TraceEvaluator
+from gpufit.measure.command import (
+    OUTPUT_FOLDER,
+    PLACEHOLDER,
+    redirections,
+    split_command,
+    starts_ranks,
+)
+from gpufit.measure.launch import Orders, launch
+from gpufit.measure.options import SearchOptions
+from gpufit.measure.timing import TIMED_STEPS, WARM_UP_STEPS
+from gpufit.measure.trial import Measurement
+from gpufit.planning.levers import batch
+
+# Shares of the budget that trials on a GPU leave free. The larger is for samples longer than
+# those that a trial met, and for the difference between a stand-in and the real model.
+MARGIN = 0.02
+WIDE_MARGIN = 0.08
+
+_START = "import sys; sys.path[:] = sys.argv[2:]; from gpufit.worker.trial import main; main()"
+
+
+@dataclass
+class TrialRunner:
+    traces: TraceEvaluator
+    options: SearchOptions
+    gpu: str | None  # its UUID; None for the CPU
+    stand_in: bool
+    on_trial: Callable[[Trial], None] | None
+    secrets: list[str]  # the config's, which a command may print as it fails
+    trials: list[Trial] = field(default_factory=list)
+    _known: dict[object, Measurement] = field(default_factory=dict)
+
+    @classmethod
+    def for_setup(
+        cls,
+        setup: Setup,
+        traces: TraceEvaluator,
+        options: SearchOptions,
+        gpu: str | None,
+        on_trial: Callable[[Trial], None] | None,
+    ) -> TrialRunner:
+        """Raises EstimateError if there is neither a command nor a model to run."""
+        secrets = list(secrets_in(setup.config.data))
+        if options.run:
+            if starts_ranks(split_command(options.run)) and gpu:  # each needs a GPU of its own
+                others = [card.uuid for card in live_gpus()[0] if card.visible and card.uuid]
+                gpu = ",".join(dict.fromkeys([gpu, *others]))
+            return cls(traces, options, gpu, False, on_trial, secrets)
+        try:
+            run, _ = describe(setup)
+        except EstimateError as error:
+            own_command = 'Or measure your own command: --run "python train.py {config}"'
+            hint = f"{error.hint or ''} {own_command}".strip()
+            raise EstimateError(f"there is nothing to run: {error.message}", hint) from None
+        return cls(traces, options, gpu, run.stand_in, on_trial, secrets)
+
+    @property
+    def margin(self) -> int:
+        share = WIDE_MARGIN if self.options.run or self.stand_in else MARGIN
+        return int(self.traces.target.budget_bytes * share) if self.gpu else 0
+
+    @property
+    def cap(self) -> int:
+        target = self.traces.target
+        return max(target.budget_bytes - target.context_bytes - self.margin, 1)
+
+    def measure(self, setup: Setup, *, timed: bool = False) -> Measurement:
+        """Of the user's command if there is one, and else of the workload that gpufit builds."""
+        if not self.options.run:
+            return self.measure_run(describe(setup)[0], timed=timed)
+
+        def prepare(folder: Path) -> list[str]:
+            path = _write_trial_config(setup, folder)
+            words = split_command(self.options.run or "")
+            return [word.replace(PLACEHOLDER, str(path)) for word in words]
+
+        # The command is stopped before it evaluates.
+        eval_key = setup.keys.slot("eval_batch") if batch.eval_sizes(setup) else None
+        training = setup.config.edited({eval_key: 1} if eval_key else {})
+        return self._trial((repr(training.data), timed), setup.settings.micro_batch, prepare, timed)
+
+    def has_measured(self, run: Run) -> bool:
+        return (self._as_tried(run, timed=False), False) in self._known
+
+    def _as_tried(self, run: Run, timed: bool) -> Run:
+        # A third micro-batch needs what the second does, but a timed step must be whole.
+        accumulation = run.accumulation if timed else min(run.accumulation, 2)
+        loop = replace(run.loop, ddp=self.options.ddp)
+        return replace(run, accumulation=accumulation, loop=loop, padded=self._worse_padding(run))
+
+    def measure_run(self, run: Run, *, timed: bool = False) -> Measurement:
+        run, stage = self._as_tried(run, timed), self.options.stage
+
+        def prepare(folder: Path) -> list[str]:
+            orders = run, "cuda" if self.gpu else "cpu", self._steps(timed), stage
+            (folder / "run.pickle").write_bytes(pickle.dumps(orders))
+            return [
+                sys.executable,
+                "-c",
+                _START,
+                str(folder / "run.pickle"),
+                *filter(None, sys.path),
+            ]
+
+        size = (run.eval_batch or 0) if stage == "eval" else run.micro_batch
+        return self._trial((run, timed), size, prepare, timed)
+
+    def _worse_padding(self, run: Run) -> bool:
+        """On a GPU a padding mask changes the attention kernel, for better or worse."""
+        if run.padded is not None or not self.gpu:
+            return run.padded is not False
+        cases = {p: self.traces.footprint(replace(run, padded=p)) for p in (True, False)}
+        try:
+            return max(cases, key=lambda padded: cases[padded].allocated_bytes)
+        except WorkerError:
+            raise
+        except EstimateError:
+            return True
+
+    def _steps(self, timed: bool) -> int:
+        return max(self.options.steps, (WARM_UP_STEPS + TIMED_STEPS) * timed)
+
+    def _trial(
+        self, identity: object, size: int, prepare: Callable[[Path], list[str]], timed: bool
+    ) -> Measurement:
+        if identity in self._known:
+            return self._known[identity]
+        own_command = bool(self.options.run)
+        orders = Orders(
+            self.gpu,
+            self.cap,
+            self._steps(timed) if own_command else None,
+            self.options.timeout,
+            ddp=self.options.ddp and own_command,
+            timed=timed,
+            smaller_batch_passed=any(t.outcome == "ok" and t.batch < size for t in self.trials),
+        )
+        with tempfile.TemporaryDirectory(prefix="gpufit-", ignore_cleanup_errors=True) as folder:
+            measured = launch(prepare(Path(folder)), Path(folder), orders)
+        seconds = measured.seconds[-TIMED_STEPS:]
+        trial = Trial(
+            size,
+            measured.outcome,
+            round(measured.peak / MIB, 2) or None,
+            round(median(seconds), 4) if seconds else None,
+            timed,
+        )
+        self.trials.append(trial)
+        if self.on_trial:
+            self.on_trial(trial)
+        if measured.problem:
+            raise self.failure(f"at batch {size}, {measured.problem}", measured.hint)
+        self._known[identity] = measured
+        return measured
+
+    def failure(self, message: str, hint: str) -> TrialError:
+        error = TrialError(redacted(message, self.secrets), hint)
+        error.trials = self.trials
+        return error
+
+    def notes(self, setup: Setup) -> Notes:
+        notes = Notes() if self.options.run else describe(setup)[1]
+        cap = f"Trials were capped at {self.cap // MIB:,} MiB"
+        if self.gpu:
+            assumptions = [f"{cap}: the budget, less the context and {self.margin // MIB} MiB."]
+        else:
+            assumptions = [f"{cap} of tensors."]
+            notes.warnings.append("This was measured on the CPU, and says nothing about any GPU.")
+        if not self.options.run:
+            built = "gpufit built the model with random weights, and ran its own training loop."
+            return replace(notes, assumptions=[*assumptions, built, *notes.assumptions])
+        warnings = notes.warnings
+        warnings.append("The trials met only your first samples. A longer one may come later.")
+        warnings.append("The command was stopped before any evaluation, so that is not measured.")
+        redirected = redirections(setup, Path())
+        if redirected:
+            keys = ", ".join(map(dotted, redirected))
+            assumptions.append(f"To leave your own runs alone, trial configs changed: {keys}.")
+        if OUTPUT_FOLDER not in redirected.values():
+            warnings.append("No output key was found to redirect, so the script wrote as usual.")
+        return Notes(assumptions, warnings)
+
+
+def _write_trial_config(setup: Setup, folder: Path) -> Path:
+    new = rewrite(setup.config.edited(redirections(setup, folder)), "trial")
+    document = new.config.document
+    if new.companion and new.config.link:
+        companion = folder / new.companion.path.name
+        companion.write_bytes(new.companion.raw)
+        document = document.edit({new.config.link.key: str(companion)})
+    path = folder / document.path.name
+    path.write_bytes(document.raw)
+    return path

@@ -1,0 +1,44 @@
+"""The changed lines of a config and of the file that it links to."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from difflib import SequenceMatcher
+
+from gpufit.config.config import Config
+from gpufit.config.rewrite import Rewritten
+from gpufit.core.redaction import redacted, secrets_in
+from gpufit.documents.text import split_lines
+
+_WINDOW = 200  # lines compared at a time, since difflib is quadratic where lines repeat
+
+
+def unified_diff(original: Config, new: Rewritten) -> str:
+    pairs = [(original.document, new.config.document)]
+    if original.link and new.companion:
+        pairs.append((original.link.document, new.companion))
+    diff = "".join(
+        f"--- {old.path.name}\n+++ {old.path.name} (optimized)\n{hunks}"
+        for old, edited in pairs
+        if (hunks := "".join(_hunks(split_lines(old.text), split_lines(edited.text))))
+    )
+    return redacted(diff, secrets_in(original.data))
+
+
+def _hunks(old: list[str], new: list[str]) -> Iterator[str]:
+    """Without the lines around a change: the fewer lines, the fewer that may hold a token."""
+    i = j = 0
+    while i < len(old) or j < len(new):
+        if old[i : i + 1] == new[j : j + 1]:
+            i, j = i + 1, j + 1
+            continue
+        matcher = SequenceMatcher(None, old[i : i + _WINDOW], new[j : j + _WINDOW], autojunk=False)
+        _, _, removed, _, added = matcher.get_opcodes()[0]
+        yield f"@@ -{_span(i, removed)} +{_span(j, added)} @@\n"
+        yield from (f"-{line}\n" for line in old[i : i + removed])
+        yield from (f"+{line}\n" for line in new[j : j + added])
+        i, j = i + removed, j + added
+
+
+def _span(before: int, count: int) -> str:
+    return str(before + 1) if count == 1 else f"{before + bool(count)},{count}"

@@ -1,0 +1,97 @@
+"""What to tell the user when no plan fits."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from gpufit.core.assessment import Demand
+from gpufit.core.hardware import AMPERE, Hardware
+from gpufit.core.units import to_mib
+from gpufit.devices import smallest_profile
+from gpufit.planning.levers import SWITCHES
+from gpufit.planning.plan import Plan
+from gpufit.planning.planner import Planner
+
+_TURING = Hardware((7, 5))
+
+
+def advice_when_nothing_fits(planner: Planner, start: Plan) -> list[str]:
+    advice, permissions = [], planner.permissions
+    if least := _least_demand(planner, planner.smallest(start)):
+        parts = sorted(least.breakdown().items(), key=lambda part: -part[1])[:3]
+        listed = ", ".join(f"{name} {to_mib(size):,}" for name, size in parts)
+        required = to_mib(least.required_bytes)
+        advice.append(f"The leanest plan needs {required:,} MiB. Its largest parts: {listed}.")
+    for lever in sorted(permissions.kept):
+        freer = replace(permissions, kept=permissions.kept - {lever})
+        if replace(planner, permissions=freer).could_fit(start):
+            advice.append(f"It would fit without --keep {lever}.")
+    advice.append(what_would_fit(planner, start))
+    if not planner.may_cut and replace(planner, may_cut=True).could_fit(start):
+        advice.append(
+            "Shorter samples or fewer layers would fit, but this budget is no ground for such "
+            "a cut. Name the real one with --gpu or --target-vram."
+        )
+    if uncut := _least_demand(planner, start):
+        advice.append(_smallest_gpu(uncut, needs_ampere=bool(start.setup.on(_TURING).repairs())))
+    return advice
+
+
+def what_would_fit(planner: Planner, start: Plan) -> str:
+    """Names the mildest levers that would be enough: without a cut if any are, else with one."""
+    permissions = planner.permissions
+
+    def allowing(extra: list[str]) -> Planner:
+        freer = replace(permissions, allowed=permissions.allowed | set(extra))
+        return replace(planner, permissions=freer)
+
+    def suffices(extra: list[str], may_cut: bool) -> bool:
+        return replace(allowing(extra), may_cut=may_cut).could_fit(start)
+
+    if planner.could_fit(start):  # and yet there is no plan
+        return (
+            "By the trace, shorter samples or fewer layers would fit. gpufit makes no such cut "
+            "on an estimate that is in doubt."
+        )
+    chosen = permissions.allowed | permissions.kept
+    choices = [[name for name in names if name not in chosen] for names in _mildest_first()]
+    if not suffices(choices[-1], planner.may_cut):
+        return "Even with every --allow that this kind of file takes, it would not fit."
+    needs_cut = not suffices(choices[-1], may_cut=False)
+    mildest = next(extra for extra in choices if suffices(extra, needs_cut))
+    freer = allowing(mildest)
+    used = {step.lever for step in freer.leanest(freer.smallest(start))[0].steps}
+    option = f"--allow {','.join([name for name in mildest if name in used] or mildest)}"
+    return (
+        f"It would fit with {option}, and shorter samples."
+        if needs_cut
+        else f"It would fit with {option}."
+    )
+
+
+def _mildest_first() -> list[list[str]]:
+    """Returns the sets of levers to suggest: each alone, then with what it builds on, then all."""
+    optional = [switch for switch in SWITCHES if not switch.by_rules]
+    return [
+        *([switch.name] for switch in optional),
+        *([switch.builds_on, switch.name] for switch in optional if switch.builds_on),
+        [switch.name for switch in optional],
+    ]
+
+
+def _least_demand(planner: Planner, plan: Plan) -> Demand | None:
+    """A model may refuse some of the leanest settings, and then the plan itself is the guide."""
+    assess = planner.evaluator.assess
+    demands = [demand for lean in planner.leanest(plan) if (demand := assess(lean.setup).demand)]
+    least = min(demands, key=lambda demand: demand.allocated_bytes, default=None)
+    return least or assess(plan.setup).demand
+
+
+def _smallest_gpu(demand: Demand, needs_ampere: bool) -> str:
+    tensors = demand.required_bytes - demand.breakdown()["context"]
+    gpu = smallest_profile(tensors, AMPERE if needs_ampere else (0, 0))
+    if gpu is None:
+        return "No single known GPU is large enough."
+    return (
+        f"The smallest known GPU that would do without a cut is the {gpu.label} (--gpu {gpu.name})."
+    )

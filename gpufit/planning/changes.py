@@ -1,0 +1,82 @@
+"""The account of a plan: each key that changes, and what it saves."""
+
+from __future__ import annotations
+
+import re
+
+from gpufit.config.config import Config
+from gpufit.config.references import is_reference, leaves
+from gpufit.config.rewrite import Rewritten
+from gpufit.core.results import Change
+from gpufit.core.units import to_mib
+from gpufit.dialects.dialect import Setup
+from gpufit.documents import REMOVE, dotted
+from gpufit.planning.evaluator import Assess
+from gpufit.planning.levers import batch
+from gpufit.planning.plan import Plan
+
+_MOST_LISTED = 20
+
+
+def list_changes(original: Setup, plan: Plan, assess: Assess | None) -> list[Change]:
+    """Returns the changes. Each step's saving is on top of the steps listed before it."""
+    config, changes = original.config, []
+    steps = sorted(plan.steps, key=lambda step: step.lever != batch.LEVER.name)
+    last_writer = {key: step for step in plan.steps for key in step.edits}
+    setup, required = original, _required_mib(original, assess)
+    for step in steps:
+        edits = {key: new for key, new in step.edits.items() if last_writer[key] is step}
+        setup = setup.edited(edits)
+        edits = {key: new for key, new in edits.items() if new != config.get(key)}
+        if not edits:
+            continue
+        before, required = required, _required_mib(setup, assess)
+        saving = None if before is None or required is None else before - required
+        accumulation = setup.keys.slot("accumulation")  # the key that a batch's reason is about
+        explained = accumulation if accumulation in edits else next(iter(edits))
+        for position, (key, new) in enumerate(edits.items(), 1):
+            document, inner = config.home(key)
+            change = Change(
+                document.path,
+                dotted(inner),
+                config.get(key),
+                None if new is REMOVE else new,
+                step.lever,
+                saving if position == 1 or saving is None else 0,
+                step.affects,
+                step.reason if key == explained else "",
+            )
+            changes.append(change)
+    return changes
+
+
+def link_changes(original: Config, new: Rewritten, changes: list[Change]) -> list[Change]:
+    """Returns the change that points the config at its own copy of a linked file, if it has one."""
+    if not original.link or not new.companion:
+        return []
+    key, path = original.link.key, original.document.path
+    old_name, new_name = (Config(config.document).get(key) for config in (original, new.config))
+    lever = next((change.lever for change in changes if change.file != path), batch.LEVER.name)
+    return [Change(path, dotted(key), old_name, new_name, lever, 0, "speed", "its own copy")]
+
+
+def side_effects(original: Config, plan: Plan) -> list[str]:
+    """Returns warnings about the keys that refer to a changed one, or share its anchor."""
+    warnings = []
+    origins = {k: original.origin(k) for k, value in leaves(original.data) if is_reference(value)}
+    for key in plan.setup.config.edits:
+        document, inner = original.home(key)
+        if followers := [dotted(k) for k, origin in origins.items() if origin == key != k]:
+            if len(followers) > _MOST_LISTED:
+                followers = [*followers[:_MOST_LISTED], "..."]
+            listed = ", ".join(followers)
+            warnings.append(f"These refer to {dotted(inner)}, and change too: {listed}.")
+        anchor = re.search(r":\s*&(\S+)", document.line_text(inner))
+        if anchor and f"*{anchor[1]}" in document.text:
+            warnings.append(f"Keys that used *{anchor[1]} keep the old value of {dotted(inner)}.")
+    return warnings
+
+
+def _required_mib(setup: Setup, assess: Assess | None) -> int | None:
+    demand = assess(setup).demand if assess else None
+    return to_mib(demand.required_bytes) if demand else None

@@ -1,0 +1,122 @@
+"""Plan for one config and one target: by an evaluator where there is one, and else by rules."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from gpufit.config.settings import BATCH_NORM_REASON
+from gpufit.core.doubts import Doubt
+from gpufit.devices import Target
+from gpufit.dialects.dialect import Setup
+from gpufit.planning.advice import advice_when_nothing_fits, what_would_fit
+from gpufit.planning.evaluator import Assess, Evaluator
+from gpufit.planning.levers import batch, seq_len
+from gpufit.planning.permissions import Permissions
+from gpufit.planning.plan import Plan
+from gpufit.planning.planner import Planner
+from gpufit.planning.rules import apply_rules
+
+_BY_RULES = (
+    "Rules of thumb chose these changes, so try a few steps before a long run. On a machine "
+    "with no record of the copy, optimizing it would apply them again."
+)
+_CANNOT_GROW = "--grow did nothing, since an unverified estimate cannot show that there is room."
+
+
+@dataclass(frozen=True)
+class Outcome:
+    plan: Plan | None
+    assess: Assess  # judges the text that is written, or the original where there is no plan
+    remarks: Sequence[str] = ()  # warnings, or advice where there is no plan
+    doubts: Sequence[Doubt] = ()  # about the plan's edits, which `assess` cannot see
+
+
+@dataclass(frozen=True)
+class Job:
+    setup: Setup
+    target: Target
+    permissions: Permissions
+    grow: bool = False
+    is_output: bool = False  # a record shows that gpufit wrote this config for this target
+    changed_for: str | None = None  # the target for which gpufit changed another file into it
+
+    def start(self) -> Plan:
+        """Returns the start of every plan: on one GPU, with nothing that this GPU cannot run."""
+        config = self.setup.config
+        facts = dict(config.hints.facts)
+        world_size = facts.pop("world_size", 1)
+        config = replace(config, hints=replace(config.hints, facts=facts))
+        plan = Plan(Setup(config, self.setup.dialect).on(self.target.hardware))
+        if world_size > 1 and not self.is_output and self.permissions.permit(batch.LEVER):
+            plan = plan.then(batch.to_one_gpu(plan.setup, world_size))
+        for step in plan.setup.repairs():
+            plan = plan.then(step if step.lever not in self.permissions.kept else None)
+        return plan
+
+    def planner(self, evaluator: Evaluator) -> Planner:
+        reason = BATCH_NORM_REASON if evaluator.normalises_batches(self.start().setup) else None
+        return Planner(evaluator, self.permissions, self.target.may_cut, reason)
+
+    def by_rules(self, batch_factor: float | None, assess: Assess) -> Outcome:
+        start = self.start()
+        if self.grow:
+            remarks = [_CANNOT_GROW, "Without --grow, rules of thumb would shrink it."]
+            return Outcome(start, assess, remarks)
+        if self.is_output:
+            remarks = ["gpufit made this file for this target, so it stays as it is."]
+            return Outcome(start, assess, remarks)
+        plan = apply_rules(start, self.target, self.permissions, batch_factor)
+        remarks = [_BY_RULES if plan.steps else "The rules of thumb found nothing to change."]
+        longest, cut = self.target.rules.max_seq_len, seq_len.LEVER
+        if longest and cut.lower_to(plan.setup, longest) and self.permissions.permit(cut):
+            remarks.append(f"--allow seq-len would also cut samples to {longest} tokens.")
+        if savings := ", ".join(plan.setup.settings.savings_without_keys):
+            remarks.append(f"With no key for them, switch on in your code: {savings}.")
+        return Outcome(plan, assess, remarks)
+
+    def by_estimates(self, evaluator: Evaluator) -> Outcome:
+        planner, start = self.planner(evaluator), self.start()
+        if plan := planner.plan(start):
+            return self.outcome(planner, plan)
+        # An estimate in doubt cannot prove that nothing fits: do all that was asked or is harmless.
+        plan = planner.leanest_harmless(start)
+        if evaluator.assess(plan.setup).verdict == "unverified" and not planner.proves_too_big(
+            start
+        ):
+            remark = "By the trace even the leanest settings are too big, so this may well not fit."
+            return Outcome(plan, evaluator.assess, [remark, what_would_fit(planner, start)])
+        return Outcome(None, evaluator.assess, advice_when_nothing_fits(planner, start))
+
+    def outcome(self, planner: Planner, plan: Plan) -> Outcome:
+        """Returns the outcome of a plan that is within budget, grown if that was asked for."""
+        evaluator, remarks = planner.evaluator, []
+        savings = ", ".join(plan.setup.settings.savings_without_keys)
+        if savings and any(step.affects == "experiment" for step in plan.steps):
+            remarks.append(f"These would spare the experiment, if your code had them: {savings}.")
+        doubts = [d for step in plan.steps for d in step.doubts if not evaluator.runs_the_program]
+        if self.grow and (doubts or evaluator.assess(plan.setup).verdict != "fits"):
+            remarks.append(_CANNOT_GROW)
+        elif self.grow:
+            remarks += _limits_of_growth(planner, plan)
+            plan = planner.grown(plan)
+        return Outcome(plan, evaluator.assess, remarks, doubts)
+
+    def remarks(self) -> list[str]:
+        """Returns what a plan's reader should know about the file that it starts from."""
+        if not self.changed_for or self.is_output or self.grow:
+            return []
+        return [
+            f"This file is already gpufit's output for {self.changed_for}. To plan from the "
+            "original, name that or run `gpufit restore`; --grow uses spare memory."
+        ]
+
+
+def _limits_of_growth(planner: Planner, plan: Plan) -> list[str]:
+    settings = plan.setup.settings
+    affects_results = settings.batch_affects_results or planner.batch_affects_results
+    if settings.accumulation > 1 and affects_results:
+        return ["--grow leaves the batch alone, since here its size affects the result."]
+    if settings.accumulation == 1 and not settings.checkpointing and not plan.steps:
+        return ["--grow found no accumulation or checkpointing to give up."]
+    return []

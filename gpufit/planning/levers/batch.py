@@ -1,0 +1,116 @@
+"""The batch lever: the sizes that a file can have, and the edits that keep its effective batch."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Sequence
+
+from gpufit.config.config import Changes
+from gpufit.config.step import Step
+from gpufit.core.units import divisors
+from gpufit.dialects.dialect import Setup
+from gpufit.planning.levers.lever import Lever
+
+LEVER = Lever(
+    name="batch",
+    tier=1,
+    affects="speed",
+    summary="a smaller micro-batch with more accumulation; a smaller evaluation batch",
+)
+
+
+def all_sizes(setup: Setup) -> Sequence[int]:
+    """Returns the micro-batches that the file can have, ascending."""
+    settings, keys, own = setup.settings, setup.keys, setup.settings.micro_batch
+    sizes: Sequence[int] = [own]
+    if keys.slot("micro_batch") or (keys.of("global_batch") and keys.slot("accumulation")):
+        sizes = divisors(own * settings.accumulation) if settings.accumulates else range(1, own + 1)
+    return setup.dialect.batch.sizes(setup, sizes)
+
+
+def sizes(setup: Setup) -> Sequence[int]:
+    """Returns those up to the file's own."""
+    possible = all_sizes(setup)
+    return possible[: bisect_right(possible, setup.settings.micro_batch)]
+
+
+def resize(setup: Setup, size: int, affects_results: str | None = None) -> Step | None:
+    """Returns the step to another micro-batch. `affects_results` adds to what the file shows."""
+    settings = setup.settings
+    if size == settings.micro_batch:
+        return None
+    changes, warnings = _changes(setup, size), [*settings.batch_warnings]
+    before = settings.global_batch
+    after = setup.edited(setup.config.edits_for(changes)).settings.global_batch
+    if after != before:
+        warnings.append(
+            "Nothing makes up for the smaller batch, so an epoch takes more, noisier steps. "
+            "Accumulate gradients elsewhere, or consider a lower learning rate."
+        )
+        reason = f"effective batch falls from {before} to {after}"
+        return setup.step(LEVER.name, changes, "experiment", reason, warnings)
+    reason = f"effective batch stays {before}"
+    if why := settings.batch_affects_results or affects_results:
+        warnings.append(
+            f"Accumulation does not fully make up for the smaller batch: {why}. "
+            "--keep batch forbids this change."
+        )
+    return setup.step(LEVER.name, changes, "experiment" if why else "speed", reason, warnings)
+
+
+def _changes(setup: Setup, size: int) -> Changes:
+    settings, keys = setup.settings, setup.keys
+    changes: Changes = {
+        key: max((setup.config.count(key) or 1) * size // settings.micro_batch, 1)
+        for key in settings.other_batches
+    }
+    changes[keys.slot("micro_batch")] = size
+    if settings.accumulates:
+        changes[keys.slot("accumulation")] = settings.micro_batch * settings.accumulation // size
+    return changes | setup.dialect.batch.changes(setup, size)
+
+
+def at_size(setup: Setup, size: int) -> Setup:
+    """Returns the Setup at any micro-batch, without keeping its effective batch.
+
+    It is for a trial or a chart. Two micro-batches to a step need what any more do.
+    """
+    keys, steps = setup.keys, min(setup.settings.accumulation, 2)
+    changes: Changes = {keys.slot("micro_batch"): size}
+    if keys.of("accumulation"):
+        changes[keys.slot("accumulation")] = steps
+    if keys.of("global_batch") not in (None, keys.of("micro_batch")):
+        changes[keys.slot("global_batch")] = size * steps * setup.settings.stated_world_size
+    return setup.edited(setup.step(LEVER.name, changes, "experiment").edits)
+
+
+def to_one_gpu(setup: Setup, world_size: int) -> Step:
+    """Returns the step from a recipe for several GPUs to one."""
+    settings, total = setup.settings, setup.keys.of("global_batch")
+    changes: Changes = {}
+    if settings.accumulates and not total:
+        changes[setup.keys.slot("accumulation")] = settings.accumulation * world_size
+    changes |= setup.dialect.batch.one_gpu_changes(setup, world_size)
+    if settings.accumulates or total:
+        return setup.step(LEVER.name, changes, "speed", f"does the work of {world_size} GPUs")
+    warning = (
+        f"The file cannot accumulate gradients, so on one GPU its effective batch is "
+        f"{world_size} times smaller."
+    )
+    return setup.step(LEVER.name, changes, "experiment", "one GPU", [warning])
+
+
+def eval_sizes(setup: Setup) -> Sequence[int]:
+    """Returns the evaluation batches to try, ascending. None, if it has no key of its own."""
+    slot, own = setup.keys.slot("eval_batch"), setup.settings.eval_batch
+    if not (setup.settings.evaluates and slot and own) or slot == setup.keys.of("micro_batch"):
+        return []
+    halved = {-(-own >> halvings) for halvings in range(own.bit_length() + 1)}
+    return setup.dialect.batch.eval_sizes(setup, sorted(halved))
+
+
+def resize_eval(setup: Setup, size: int) -> Step | None:
+    if size == setup.settings.eval_batch:
+        return None
+    related = setup.dialect.batch.eval_changes(setup, size)
+    return setup.step(LEVER.name, {setup.keys.slot("eval_batch"): size, **related}, "speed")

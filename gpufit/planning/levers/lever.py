@@ -1,0 +1,84 @@
+"""A lever: one way to need less memory, whichever keys a framework has for it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from gpufit.config.settings import Settings
+from gpufit.config.step import Affects, Step
+from gpufit.devices import Rules
+from gpufit.dialects.dialect import MakeOffer, Setup, not_offered
+
+BITSANDBYTES_WARNING = "8-bit optimizers and 4-bit weights need the package bitsandbytes."
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lever:
+    name: str
+    tier: Literal[1, 2, 3]  # 1 leaves the experiment alone, 2 needs --allow, 3 cuts the run down
+    affects: Affects
+    summary: str  # for the manual
+    reason: str = ""  # shown beside the edits
+    warning: str = ""  # `{}` stands for the value
+    can_cost: bool = False  # it may need more memory than it saves
+    usual_offer: MakeOffer = not_offered  # in a dialect that has no offer under this name
+
+    @property
+    def needs_allow(self) -> bool:
+        return self.tier == 2
+
+    def step(self, setup: Setup, *value: object) -> Step | None:
+        """Returns the dialect's offer as a step, or None if that would change nothing."""
+        offer = setup.dialect.levers.get(self.name, self.usual_offer)(setup, *value)
+        if offer is None:
+            return None
+        usual_warnings = [self.warning.format(*value)] if self.warning else []
+        step = setup.step(
+            self.name,
+            offer.changes,
+            offer.affects or self.affects,
+            offer.reason or self.reason,
+            usual_warnings if offer.warnings is None else offer.warnings,
+        )
+        can_cost = self.can_cost if offer.can_cost is None else offer.can_cost
+        step = replace(step, doubts=offer.doubts, opt_in=offer.opt_in, can_cost=can_cost)
+        return step if step.edits else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Switch(Lever):
+    """A lever that is on or off."""
+
+    is_off: Callable[[Settings], bool] = lambda settings: True  # or else the offer knows
+    # Whether a profile's rules of thumb switch it on. None: only --allow makes them do so.
+    by_rules: Callable[[Rules], bool] | None = None
+    # It slows every step, so it is used only when it must be, and --grow switches it off.
+    # Its offers take a value: True for on, False for off.
+    slows: bool = False
+    builds_on: str | None = None  # a lever without which this one has nothing to act on
+
+    def switch_on(self, setup: Setup) -> Step | None:
+        if not self.is_off(setup.settings):
+            return None
+        return self.step(setup, True) if self.slows else self.step(setup)
+
+    def switch_off(self, setup: Setup) -> Step | None:
+        step = None if self.is_off(setup.settings) else self.step(setup, False)
+        if step is None or not self.is_off(setup.edited(step.edits).settings):
+            return None
+        return replace(step, reason=f"no {self.name}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cut(Lever):
+    """A lever that lowers a size."""
+
+    size: Callable[[Setup], int | None]  # None where it is unknown or cannot be lowered
+    floor: Callable[[Rules], int]  # the least that a traced plan goes down to
+    by_rules: Callable[[Rules], int | None]  # what the rules of thumb lower it to
+    stride: int = 1  # between the sizes that are tried
+
+    def lower_to(self, setup: Setup, size: int) -> Step | None:
+        return self.step(setup, size) if size < (self.size(setup) or 0) else None

@@ -1,0 +1,10 @@
+from gpufit.planning.levers.lever import BITSANDBYTES_WARNING, Switch
+
+LEVER = Switch(
+    name="optimizer",
+    tier=2,
+    affects="experiment",
+    summary="8-bit AdamW",
+    reason="8-bit state",
+    warning=BITSANDBYTES_WARNING,
+)

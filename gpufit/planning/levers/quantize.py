@@ -1,0 +1,11 @@
+from gpufit.planning.levers.lever import BITSANDBYTES_WARNING, Switch
+
+LEVER = Switch(
+    name="quantize",
+    tier=2,
+    affects="experiment",
+    summary="a 4-bit base under the adapters",
+    reason="4-bit base",
+    warning=BITSANDBYTES_WARNING,
+    builds_on="lora",
+)

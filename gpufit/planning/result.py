@@ -1,0 +1,75 @@
+"""From an assessment or a plan to the result that the user gets."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from gpufit.config.rewrite import Rewritten, rewrite
+from gpufit.core.assessment import Assessment
+from gpufit.core.redaction import redacted, secrets_in
+from gpufit.core.results import Estimate, Optimization
+from gpufit.core.units import MIB
+from gpufit.devices import Target
+from gpufit.dialects.dialect import Setup
+from gpufit.dialects.load import checked
+from gpufit.planning.changes import link_changes, list_changes, side_effects
+from gpufit.planning.evaluator import Assess
+from gpufit.planning.job import Job, Outcome
+
+
+@dataclass(frozen=True)
+class Conclusion:
+    """For one target. Nothing has been written yet."""
+
+    result: Optimization
+    target: Target
+    new: Rewritten | None  # None where nothing fits
+    traced: dict[str, Setup]  # of "before" and "after", those that a trace describes
+
+
+def estimate_of(
+    setup: Setup, target: Target, found: Assessment, remarks: Sequence[str] = ()
+) -> Estimate:
+    notes, secrets = found.notes, list(secrets_in(setup.config.data))
+    doubts = [doubt.message for doubt in notes.doubts]
+    warnings = [*doubts, *notes.warnings, *setup.settings.warnings, *target.warnings, *remarks]
+    return Estimate(
+        setup.config.document.path,
+        target.label,
+        found.verdict,
+        found.basis,
+        target.budget_bytes // MIB,
+        found.memory,
+        [redacted(text, secrets) for text in (*target.assumptions, *notes.assumptions)],
+        [redacted(text, secrets) for text in dict.fromkeys(warnings)],
+    )
+
+
+def conclude(job: Job, before: Assessment, outcome: Outcome, trace: Assess | None) -> Conclusion:
+    """`trace` gives each change's saving, where a trace describes the original."""
+    original, target, plan = job.setup, job.target, outcome.plan
+    result = partial(Optimization, before=before.memory, output=None, diff="", trials=[])
+    traced = {"before": original} if trace else {}
+    if plan is None:
+        failed = replace(estimate_of(original, target, outcome.assess(original)), verdict="too_big")
+        refusal = result(**vars(failed), changes=[], advice=[*outcome.remarks])
+        return Conclusion(refusal, target, None, traced)
+
+    # The verdict is about the text that is written, so that text is read again.
+    new = rewrite(plan.setup.config, target.slug)
+    reread = checked(Setup(new.config, original.dialect))
+    found = outcome.assess(reread)
+    found = replace(
+        found, notes=replace(found.notes, doubts=[*found.notes.doubts, *outcome.doubts])
+    )
+    remarks = [*original.keys.overruled(), *outcome.remarks, *job.remarks()]
+    remarks += [warning for step in plan.steps for warning in step.warnings]
+    after = estimate_of(reread, target, found, remarks + side_effects(original.config, plan))
+    changes = list_changes(original, plan, trace)
+    changes += link_changes(original.config, new, changes)
+    if traced and changes and after.memory:
+        traced["after"] = reread
+    optimization = result(**vars(after), changes=changes, advice=[])
+    return Conclusion(optimization, target, new if after.verdict != "too_big" else None, traced)
