@@ -2,14 +2,17 @@
 #
 # total_mib is what nvidia-smi reports. "nominal" marks one that is the advertised GB x 1024, and
 # "sibling" one taken from a card of the same generation and size.
-# usable_mib is given for data-centre cards: the lowest CUDA-visible total found or, where it says
-# "inferred", the total less 500 MiB (620 above 32 GB) for the driver. The other cards are taken
-# to drive a desktop, and lose desktop_reserve_mib of defaults.yaml.
+# usable_mib is given for data-centre cards: the lowest CUDA-visible total in a report that names
+# the card or, where it says "inferred", the total less 500 MiB (620 above 32 GB) for the driver.
+# The other cards are taken to drive a desktop, and lose desktop_reserve_mib of defaults.yaml.
+#
+# Where one name is sold in several sizes, list the smallest too, or the name would mean a larger
+# card in silence.
 #
 # Names are from NVIDIA/open-gpu-kernel-modules and capabilities from huggingface/huggingface.js.
 # Sizes are from nvidia-smi captures in influxdata/telegraf, utkuozdemir/nvidia_gpu_exporter and
-# XiongjieDai/GPU-Benchmarks-on-LLM-Inference, and from Ultralytics and llama.cpp start-up lines
-# in public repositories. Many rest on one or two reports.
+# XiongjieDai/GPU-Benchmarks-on-LLM-Inference, and from Ultralytics, Unsloth and llama.cpp start-up
+# lines in public repositories. Many rest on one or two reports.
 
 # GeForce
 gtx-1050-ti: {label: GTX 1050 Ti, total_mib: 4096, capability: "6.1"}
@@ -76,12 +79,16 @@ rtx-5090-laptop: {label: RTX 5090 Laptop, total_mib: 24463, capability: "12.0"}
 
 # Workstation
 rtx-a500-laptop: {label: RTX A500 Laptop, total_mib: 4096, capability: "8.6"}  # nominal
+rtx-a1000-laptop-4gb: {label: RTX A1000 Laptop 4GB, total_mib: 4096, capability: "8.6"}
 rtx-a1000-laptop-6gb: {label: RTX A1000 Laptop 6GB, total_mib: 6144, capability: "8.6"}
 rtx-a2000-laptop-4gb: {label: RTX A2000 Laptop 4GB, total_mib: 4096, capability: "8.6"}  # nominal
 rtx-a2000-laptop-8gb: {label: RTX A2000 Laptop 8GB, total_mib: 8192, capability: "8.6"}  # nominal
+rtx-a3000-laptop-6gb: {label: RTX A3000 Laptop 6GB, total_mib: 6144, capability: "8.6"}  # nominal
 rtx-a3000-laptop-12gb: {label: RTX A3000 Laptop 12GB, total_mib: 12288, capability: "8.6"}  # nominal
 rtx-a4000: {label: RTX A4000, total_mib: 16376, capability: "8.6"}
+rtx-a4000-laptop: {label: RTX A4000 Laptop, total_mib: 8192, capability: "8.6"}  # nominal
 rtx-a5000: {label: RTX A5000, total_mib: 24564, capability: "8.6"}  # sibling
+rtx-a5000-laptop: {label: RTX A5000 Laptop, total_mib: 16384, capability: "8.6"}  # nominal
 rtx-a6000: {label: RTX A6000, total_mib: 49140, capability: "8.6"}
 rtx-1000-ada-laptop: {label: RTX 1000 Ada Laptop, total_mib: 6141, capability: "8.9"}  # sibling
 rtx-2000-ada-laptop: {label: RTX 2000 Ada Laptop, total_mib: 8188, capability: "8.9"}  # sibling
@@ -93,16 +100,17 @@ rtx-6000-ada: {label: RTX 6000 Ada, total_mib: 49140, capability: "8.9"}
 
 # Data centre
 t4: {label: T4, total_mib: 15360, usable_mib: 14912, capability: "7.5"}
-p100: {label: P100, total_mib: 16384, usable_mib: 16281, capability: "6.0"}
+p100-12gb: {label: P100 12GB, total_mib: 12288, usable_mib: 11788, capability: "6.0"}  # inferred
+p100: {label: P100, total_mib: 16384, usable_mib: 16269, capability: "6.0"}
 v100-16gb: {label: V100 16GB, total_mib: 16384, usable_mib: 16130, capability: "7.0"}
 v100-32gb: {label: V100 32GB, total_mib: 32768, usable_mib: 32268, capability: "7.0"}  # inferred
-l4: {label: L4, total_mib: 23034, usable_mib: 22565, capability: "8.9"}
-a10g: {label: A10G, total_mib: 23028, usable_mib: 22593, capability: "8.6"}
-a40: {label: A40, total_mib: 46068, usable_mib: 45448, capability: "8.6"}  # inferred
-l40s: {label: L40S, total_mib: 46068, usable_mib: 45459, capability: "8.9"}
-a100-40gb: {label: A100 40GB, total_mib: 40960, usable_mib: 40441, capability: "8.0"}
-a100-80gb: {label: A100 80GB, total_mib: 81920, usable_mib: 81300, capability: "8.0"}  # inferred
-a100-80gb-pcie: {label: A100 80GB PCIe, total_mib: 81920, usable_mib: 81300, capability: "8.0"}  # inferred
+l4: {label: L4, total_mib: 23034, usable_mib: 22563, capability: "8.9"}
+a10g: {label: A10G, total_mib: 23028, usable_mib: 22516, capability: "8.6"}
+a40: {label: A40, total_mib: 46068, usable_mib: 45404, capability: "8.6"}  # from an unnamed card of this size
+l40s: {label: L40S, total_mib: 46068, usable_mib: 45457, capability: "8.9"}
+a100-40gb: {label: A100 40GB, total_mib: 40960, usable_mib: 40339, capability: "8.0"}
+a100-80gb: {label: A100 80GB, total_mib: 81920, usable_mib: 81038, capability: "8.0"}
+a100-80gb-pcie: {label: A100 80GB PCIe, total_mib: 81920, usable_mib: 81038, capability: "8.0"}
 h100-pcie: {label: H100 PCIe, total_mib: 81559, usable_mib: 80939, capability: "9.0"}  # inferred
 h100: {label: H100, total_mib: 81559, usable_mib: 81080, capability: "9.0"}
-h200: {label: H200, total_mib: 143771, usable_mib: 143157, capability: "9.0"}
+h200: {label: H200, total_mib: 143771, usable_mib: 143053, capability: "9.0"}

@@ -30,7 +30,7 @@ def parse_yaml(text: str) -> Any:
 
 @cache
 def shipped(name: str) -> Any:
-    """Parsing the YAML would be a fifth of a quick command's time, so a JSON copy is cached."""
+    """The data of a file. A JSON copy is cached: parsing is a fifth of a quick command's time."""
     raw = (data_folder() / f"{name}.yaml").read_bytes()
     copy = cache_folder() / f"{name}-{hashlib.sha256(raw).hexdigest()[:16]}.profiles"
     with suppress(OSError, ValueError, zlib.error):

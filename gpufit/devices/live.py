@@ -75,8 +75,9 @@ def pick_card(device: int | None) -> tuple[nvml.Card | None, list[str]]:
         warnings.append(f"{setting} hides GPU {card.index} from training")
     if device is None and order_is_uncertain(scan):
         warnings.append(
-            f"this machine has unlike GPUs, which CUDA may number differently; planning for GPU "
-            f"{card.index} ({card.name}). Choose with --device, or set CUDA_DEVICE_ORDER=PCI_BUS_ID"
+            f"this machine has GPUs of different models, which CUDA may number differently; "
+            f"planning for GPU {card.index} ({card.name}). "
+            "Choose with --device, or set CUDA_DEVICE_ORDER=PCI_BUS_ID"
         )
     return card, warnings
 
@@ -91,7 +92,7 @@ def capability_of(card: nvml.Card) -> tuple[str, list[str]]:
 
 
 def live_profile(card: nvml.Card) -> Profile:
-    """With the memory that is free now as its usable memory."""
+    """The card's profile, with the memory that is free now as its usable memory."""
     known = profile_of(card.name, card.total_mib)
     name, label = (known.name, known.label) if known else (short_name(card.name),) * 2
     return Profile(name, label, card.total_mib, card.free_mib, capability_of(card)[0])
@@ -102,7 +103,7 @@ def is_busy(card: nvml.Card) -> bool:
 
 
 def has_flash() -> bool:
-    """PyTorch's Windows wheels are built without the flash kernel."""
+    """Whether torch has the flash attention kernel here. Its Windows wheels do not."""
     return sys.platform != "win32"
 
 

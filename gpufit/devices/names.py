@@ -19,7 +19,7 @@ def slugify(name: str) -> str:
 
 
 def short_name(nvml_name: str) -> str:
-    """An NVIDIA GeForce RTX 4050 Laptop GPU is an RTX 4050 Laptop to its owner."""
+    """The name as people say it: "RTX 4050 Laptop" for "NVIDIA GeForce RTX 4050 Laptop GPU"."""
     return re.sub(r"^(NVIDIA )?(GeForce |Tesla )?|(?<=Laptop) GPU$", "", nvml_name)
 
 

@@ -43,7 +43,7 @@ def resolve_target(
     """The budget is `target_vram`, else `memory_fraction` of the total, else what is free."""
     _check_options(gpu, device, memory_fraction)
     target_mib = None if target_vram is None else parse_vram_mib(target_vram)
-    named = None if gpu is None else _named(gpu)
+    named = None if gpu is None else _named_gpu(gpu)
     try:
         card, warnings = pick_card(device)
     except EstimateError as error:
@@ -55,12 +55,12 @@ def resolve_target(
         basis = named
         warnings = []  # this machine's troubles say nothing about the GPU that was named
     elif target_mib:
-        basis = _sized(target_mib, card)
+        basis = _gpu_of_size(target_mib, card)
     elif card:
         may_cut = memory_fraction is not None or not is_busy(card)
         basis = _Basis(live_profile(card), capability_of(card)[1], may_cut)
     else:
-        basis = _cpu()
+        basis = _cpu_stand_in()
         warnings.append(
             f"no NVIDIA GPU was found, so the {basis.profile.total_mib:,} MiB cpu profile is used; "
             "name the GPU that you will train on with --gpu, or its size with --target-vram"
@@ -70,7 +70,7 @@ def resolve_target(
     budget_mib = profile.usable_mib
     if target_mib:
         budget_mib = target_mib
-        warnings += _about_target(target_mib, profile, memory_fraction)
+        warnings += _target_warnings(target_mib, profile, memory_fraction)
     elif memory_fraction is not None:
         budget_mib = int(profile.total_mib * memory_fraction)
     if card and budget_mib > card.free_mib:
@@ -79,7 +79,7 @@ def resolve_target(
             f"this machine's {short_name(card.name)}"
         )
     if card and not named and is_busy(card):
-        warnings.append(_about_processes(card, basis.may_cut))
+        warnings.append(_busy_warning(card, basis.may_cut))
     return _target(basis, budget_mib, warnings)
 
 
@@ -100,14 +100,14 @@ def _check_options(gpu: str | Path | None, device: int | None, fraction: float |
         )
 
 
-def _named(gpu: str | Path) -> _Basis:
+def _named_gpu(gpu: str | Path) -> _Basis:
     if is_profile_file(gpu):
         file = read_profile_file(Path(gpu))
         return _Basis(
             file.profile, context_mib=file.context_mib, rules=file.rules, flash=file.flash
         )
     if slugify(str(gpu)) == "cpu":
-        return _cpu()
+        return _cpu_stand_in()
     profile, others = find_profile(str(gpu))
     if not others:
         return _Basis(profile)
@@ -115,7 +115,7 @@ def _named(gpu: str | Path) -> _Basis:
     return _Basis(profile, [f'"{gpu}" means the {profile.total_mib:,} MiB card, not {names}'])
 
 
-def _sized(target_mib: int, card: Card | None) -> _Basis:
+def _gpu_of_size(target_mib: int, card: Card | None) -> _Basis:
     if card:
         capability, assumptions = capability_of(card)
         assumptions = assumptions or [
@@ -129,13 +129,13 @@ def _sized(target_mib: int, card: Card | None) -> _Basis:
     return _Basis(Profile(f"{target_mib}mb", label, total_mib, target_mib, capability), assumptions)
 
 
-def _cpu() -> _Basis:
+def _cpu_stand_in() -> _Basis:
     profile = cpu_profile()
     assumption = f"the cpu profile stands for a GPU of compute capability {profile.capability}"
     return _Basis(profile, [assumption], may_cut=False)
 
 
-def _about_target(target_mib: int, profile: Profile, fraction: float | None) -> list[str]:
+def _target_warnings(target_mib: int, profile: Profile, fraction: float | None) -> list[str]:
     warnings = []
     if fraction is not None:
         warnings.append("--memory-fraction is ignored, since --target-vram sets the budget")
@@ -147,7 +147,7 @@ def _about_target(target_mib: int, profile: Profile, fraction: float | None) -> 
     return warnings
 
 
-def _about_processes(card: Card, may_cut: bool) -> str:
+def _busy_warning(card: Card, may_cut: bool) -> str:
     names = ", ".join(card.processes[:_PROCESSES_NAMED]) or "the driver does not name them"
     if len(card.processes) > _PROCESSES_NAMED:
         names += f" and {len(card.processes) - _PROCESSES_NAMED} more"
@@ -155,7 +155,7 @@ def _about_processes(card: Card, may_cut: bool) -> str:
     if may_cut:
         return held
     return (
-        f"{held}. Sequence length and layers are not cut on their account; "
+        f"{held}. Sequence length and layers are not reduced to make room for them; "
         "close them, or set the budget with --target-vram"
     )
 

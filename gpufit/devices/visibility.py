@@ -25,7 +25,7 @@ def visible_indices(scan: Scan) -> list[int]:
 
 
 def order_is_uncertain(scan: Scan) -> bool:
-    """CUDA numbers unlike GPUs fastest first unless told otherwise; NVML goes by PCI slot."""
+    """Whether CUDA, which puts the fastest model first, may number GPUs otherwise than NVML."""
     by_uuid = os.environ.get("CUDA_VISIBLE_DEVICES", "").lstrip().startswith(("GPU-", "MIG-"))
     by_slot = os.environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
     models = {(card.name, card.total_mib) for card in scan.cards if card.index < scan.count}

@@ -43,7 +43,12 @@ def test_every_profile_answers_to_its_name_and_its_label():
         ("rtx-3060-12gb", "rtx_3060", 11219),
         ("rtx-4090", "rtx_4090", 23495),
         ("Tesla T4 16 GB", "t4", 14912),
-        ("NVIDIA A100-SXM4-80GB", "a100_80gb", 81300),
+        ("NVIDIA A100-SXM4-80GB", "a100_80gb", 81038),
+        ("NVIDIA A100 80GB PCIe", "a100_80gb_pcie", 81038),
+        ("Tesla P100-PCIE-16GB", "p100", 16269),
+        ("Tesla P100-PCIE-12GB", "p100_12gb", 11788),
+        ("NVIDIA RTX A1000 6GB Laptop GPU", "rtx_a1000_laptop_6gb", 5075),
+        ("NVIDIA RTX A3000 12GB Laptop GPU", "rtx_a3000_laptop_12gb", 11219),
         ("NVIDIA H100 80GB HBM3", "h100", 81080),
     ],
 )
@@ -59,12 +64,25 @@ def test_a_name_may_be_spelled_loosely(spelling, slug, usable_mib):
         ("a100", "a100_40gb", "a100-80gb"),
         ("rtx-3060", "rtx_3060", "rtx-3060-8gb"),
         ("4090", "rtx_4090", "rtx-4090-laptop"),
+        ("NVIDIA RTX A1000 Laptop GPU", "rtx_a1000_laptop_4gb", "rtx-a1000-laptop-6gb"),
+        ("a3000", "rtx_a3000_laptop_6gb", "rtx-a3000-laptop-12gb"),
+        ("RTX A4000", "rtx_a4000", "rtx-a4000-laptop"),
+        ("RTX A5000", "rtx_a5000", "rtx-a5000-laptop"),
+        ("p100", "p100", "p100-12gb"),
     ],
 )
 def test_a_name_that_covers_two_sizes_says_which_was_taken(spelling, slug, other):
     target = resolve_target(gpu=spelling)
     assert target.slug == slug
     assert other in target.assumptions[0]
+
+
+def test_a_name_without_its_size_never_means_the_larger_card_in_silence():
+    sized = [profile for profile in known_profiles() if profile.name.endswith("gb")]
+    assert sized
+    for profile in sized:
+        target = resolve_target(gpu=profile.name.rpartition("-")[0])
+        assert "MiB card, not" in target.assumptions[0], profile.name
 
 
 def test_an_ambiguous_name_lists_the_candidates():
