@@ -10,27 +10,31 @@ from typing import Annotated
 
 import typer
 
-from gpufit.cli.failures import report_failure
+from gpufit.cli.failures import report_failure, report_lost_output
 from gpufit.cli.groups import with_groups
 from gpufit.cli.output import say
+from gpufit.cli.streams import guard_streams, lost_output
 from gpufit.core.versions import installed
 
 COMMANDS = ("optimize", "apply", "restore", "estimate", "inspect", "search", "gpus")
 
 
 def main() -> None:
+    guard_streams()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that trials are cleaned up
     gc.set_threshold(100_000)  # imports and traces make many objects and few cycles
     try:
         status = _app(sys.argv[1:2])(prog_name="gpufit", standalone_mode=False)
     except (Exception, KeyboardInterrupt) as error:
         status = report_failure(error, as_json="--json" in sys.argv[1:])
-    gc.freeze()  # nor need they all be visited on the way out
+    if failure := lost_output():
+        status = report_lost_output(failure, status)
+    gc.freeze()  # so that no time goes on collecting them at exit
     sys.exit(status)
 
 
 def _app(first_argument: list[str]) -> typer.Typer:
-    """With only the command that is asked for, if one is: the others would take time to load."""
+    """The app, with only the command that is asked for: the others would take time to load."""
     app = typer.Typer(
         help="Make a training config fit the GPU you have.",
         epilog="Example: gpufit optimize config.json --target-vram 5500",

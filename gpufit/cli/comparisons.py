@@ -25,14 +25,16 @@ def show_matrix(by_config: Sequence[Sequence[Estimate]]) -> None:
     warnings = [
         f"{row[0].config}: {text}" if len(by_config) > 1 else text
         for row in by_config
-        for text in _gathered((result.target, result.warnings) for result in row)
+        for text in _grouped_by_gpu((result.target, result.warnings) for result in row)
     ]
     bases = {result.basis for result in results if result.memory}
     say()
     fitting = sum(result.verdict == "fits" for result in results)
     basis = f" ({', '.join(sorted(bases))})" if bases else ""
     say(f"{fitting} of {len(results)} fit{basis}.")
-    assumed = _gathered((r.target, r.assumptions) for r in first) if len(by_config) == 1 else []
+    assumed = (
+        _grouped_by_gpu((r.target, r.assumptions) for r in first) if len(by_config) == 1 else []
+    )
     render.caveats(assumed, warnings)
 
 
@@ -59,8 +61,8 @@ def show_comparison(results: Sequence[Optimization]) -> None:
             say((f"No permitted change makes it fit {result.target}.", "bold red"))
             say_wrapped("  - ", result.advice)
     render.caveats(
-        _gathered((result.target, result.assumptions) for result in results),
-        _gathered((result.target, result.warnings) for result in results),
+        _grouped_by_gpu((result.target, result.assumptions) for result in results),
+        _grouped_by_gpu((result.target, result.warnings) for result in results),
     )
 
 
@@ -98,7 +100,7 @@ def _cell(result: Estimate) -> Piece:
     return f"{_size(result.memory)} {verdict}" if result.memory else verdict, style
 
 
-def _gathered(texts_by_gpu: Iterable[tuple[str, list[str]]]) -> list[str]:
+def _grouped_by_gpu(texts_by_gpu: Iterable[tuple[str, list[str]]]) -> list[str]:
     """Each text once, after the names of its GPUs unless it holds for all."""
     pairs = list(texts_by_gpu)
     owners: dict[str, list[str]] = defaultdict(list)

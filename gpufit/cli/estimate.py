@@ -57,7 +57,7 @@ def _show(result: gpufit.Estimate) -> None:
         render.breakdown(memory)
         say()
         peaks = f"{memory.allocated_mib:,} MiB allocated, {memory.reserved_mib:,} MiB reserved"
-        say(f"  On a roomy GPU torch would report: {peaks}.")
+        say(f"  On a GPU with memory to spare, torch would report: {peaks}.")
     else:
         say("  ", ("unverified", "yellow"))
     render.caveats(result.assumptions, result.warnings)

@@ -21,24 +21,38 @@ def report_failure(failure: BaseException, *, as_json: bool) -> int:
     error, status = _explain(failure)
     error.message, error.hint = redacted(error.message), error.hint and redacted(error.hint)
     if as_json:
-        fields = ("message", "hint", "file", "line", *(["choices"] if error.choices else []))
-        trials = {"trials": error.trials} if isinstance(error, TrialError) else {}
-        print_json({"error": {name: getattr(error, name) for name in fields}, **trials})
+        print_json(_as_json(error))
         return status
     # Only a child's output is several lines: any other line break comes from the input.
     first, *more = str(error).split("\n") if isinstance(error, TrialError) else [str(error)]
-    _tell("error: ", first)
+    _say_message("error: ", first)
     for line in more:
         say("  | ", line.expandtabs().rstrip(), to_stderr=True)
     if error.hint:
-        _tell("", error.hint)
+        _say_message("", error.hint)
     for words in error.choices:
         say("  ", " ".join(map(quoted, words)), to_stderr=True)
     return status
 
 
-def _tell(label: str, text: str) -> None:
-    """In a log, a message stays on one line, where it can be searched for."""
+def _as_json(error: GpufitError) -> dict[str, object]:
+    fields = {name: getattr(error, name) for name in ("message", "hint", "file", "line")}
+    if error.choices:
+        fields["choices"] = error.choices
+    if isinstance(error, TrialError):
+        return {"error": fields, "trials": error.trials}
+    return {"error": fields}
+
+
+def report_lost_output(failure: OSError, status: int | None) -> int:
+    """The exit code of a command that ran to its end, but whose stdout could not be written."""
+    _say_message("error: ", f"the output could not be written: {failure.strerror}")
+    _say_message("", "The command still ran to its end. Send its output somewhere else.")
+    return status or GpufitError.exit_code
+
+
+def _say_message(label: str, text: str) -> None:
+    """Print to stderr. In a log a message stays on one line, where it can be searched for."""
     if sys.stderr.isatty():
         say_wrapped(label, [text], "bold red", to_stderr=True)
     else:
@@ -59,7 +73,7 @@ def _explain(failure: BaseException) -> tuple[GpufitError, int]:
 
 
 def _log(failure: BaseException) -> str:
-    """The log is for sending on, so it leaves out the message, which may quote the config."""
+    """The words that name a log of the traceback. It omits the message, which may hold secrets."""
     try:
         with tempfile.NamedTemporaryFile(
             "w", encoding="utf-8", errors="replace", prefix="gpufit-", suffix=".log", delete=False

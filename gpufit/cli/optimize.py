@@ -105,7 +105,9 @@ def run(
         file = config if len(plans) > 1 else plans[0].output
         applied = gpufit.apply(file, backup=backup, force=force)
     if as_json:
-        objects = [{**vars(plan), "applied": _if_of(plan, applied)} for plan in plans]
+        objects = [
+            {**vars(plan), "applied": _applied_if_same_copy(plan, applied)} for plan in plans
+        ]
         print_json(objects if len(gpus or []) > 1 else objects[0])
     elif applied:
         render.applied(applied)
@@ -114,7 +116,9 @@ def run(
     return 1 if any(plan.verdict == "too_big" for plan in plans) else 0
 
 
-def _if_of(plan: gpufit.Optimization, applied: gpufit.Applied | None) -> gpufit.Applied | None:
+def _applied_if_same_copy(
+    plan: gpufit.Optimization, applied: gpufit.Applied | None
+) -> gpufit.Applied | None:
     return applied if applied and plan.output and plan.output.samefile(applied.source) else None
 
 
@@ -138,7 +142,8 @@ def _show_files(plans: list[gpufit.Optimization], dry_run: bool) -> None:
     copies = [plan.output for plan in plans if plan.output]
     if not copies:
         what = "No copy" if plans[0].report else "Nothing"
-        say(f"{what} was written{' (--dry-run)' * dry_run}.")
+        why = " (--dry-run)" if dry_run else ""
+        say(f"{what} was written{why}.")
     for path in filter(None, [*copies, plans[0].report]):
         say(f"Wrote {typed(path)}")
 

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-import errno
 import json
-import os
 import re
 import sys
 import textwrap
@@ -13,9 +11,9 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import TYPE_CHECKING, TextIO
 
-from gpufit.core.text import as_argument, quoted, visible
+from gpufit.core.text import as_argument, escape_bytes, quoted, visible
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -41,7 +39,7 @@ def can_show(text: str) -> bool:
 
 
 def _visible(text: str) -> str:
-    """A Windows console, or a pipe from one, is often not UTF-8."""
+    """The text as stdout can show it. A Windows console, or a pipe from one, is often not UTF-8."""
     return visible(text, sys.stdout.encoding or "ascii")
 
 
@@ -69,14 +67,8 @@ def say(*pieces: Piece, to_stderr: bool = False) -> None:
 
 
 def _write(text: str, stream: TextIO) -> None:
-    """A reader that stops early, as `head` does, must not cut the command short."""
-    try:
-        stream.write(text)
-        stream.flush()
-    except OSError as error:
-        if error.errno not in (errno.EPIPE, errno.EINVAL):  # the second is Windows'
-            raise
-        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    stream.write(text)
+    stream.flush()
 
 
 def say_wrapped(
@@ -94,7 +86,7 @@ def say_wrapped(
 
 
 def nearby(path: Path) -> str:
-    """A path within the current folder, without that folder."""
+    """The path relative to the current folder, if it is inside it."""
     return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
 
 
@@ -104,10 +96,18 @@ def typed(path: Path) -> str:
 
 
 def to_json(value: object) -> str:
-    def plain(item: Any) -> object:
-        return vars(item) if dataclasses.is_dataclass(item) else str(item)
+    return json.dumps(_plain(value), indent=2, default=str) + "\n"
 
-    return json.dumps(value, indent=2, default=plain) + "\n"
+
+def _plain(value: object) -> object:
+    """The value as dicts and lists, and without the lone surrogates that JSON parsers refuse."""
+    if dataclasses.is_dataclass(value):
+        value = vars(value)
+    if isinstance(value, dict):
+        return {_plain(name): _plain(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return escape_bytes(value) if isinstance(value, str) else value
 
 
 def print_json(value: object) -> None:

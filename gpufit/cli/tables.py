@@ -1,4 +1,7 @@
-"""Columns that keep within the terminal's width without cutting anything off."""
+"""Columns that keep within the terminal's width without cutting anything off.
+
+Rich's tables narrow every column until they fit, which cuts or breaks keys and numbers.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +14,7 @@ from gpufit.cli.output import Piece, cells, line_width, say, say_wrapped, styled
 Row = Sequence[Piece]
 
 _GAP = 2
-_LEAST_NAME = 12
+_MIN_NAME_WIDTH = 12
 _FOLDED_WIDTH = 12
 
 
@@ -20,7 +23,7 @@ def header(*names: str) -> list[Piece]:
 
 
 def say_table(rows: Sequence[Row], right: Container[int] = (), indent: int = 2) -> None:
-    """The columns numbered in `right` are aligned to the right."""
+    """Print rows. The columns numbered in `right` are aligned to the right."""
     widths = _widths(rows)
     room = line_width() - indent - sum(width + _GAP for width in widths[:-1] if width)
     for row in rows:
@@ -34,15 +37,15 @@ def say_table(rows: Sequence[Row], right: Container[int] = (), indent: int = 2) 
 
 
 def say_grid(rows: Sequence[Row]) -> None:
-    """A name and its values in each row.
+    """Print a name and its values in each row.
 
-    Short of room, first the heading is folded. Then a name too long for its column gets a line of
-    its own, and values that still find no room go in a further block.
+    If the terminal is too narrow, first the heading is wrapped. Then a name too long for its column
+    gets a line of its own, and columns that still do not fit go in a further block.
     """
     if sum(width + _GAP for width in _widths(rows)) > line_width():
         rows = [*_folded(rows[0]), *rows[1:]]
     _, *widths = _widths(rows)
-    room = max(line_width() - 2 - sum(width + _GAP for width in widths), _LEAST_NAME)
+    room = max(line_width() - 2 - sum(width + _GAP for width in widths), _MIN_NAME_WIDTH)
     names = [cells(styled(row[0])[0]) for row in rows]
     name_width = max(width for width in [0, *names] if width <= room)
     blocks: list[list[int]] = [[]]
@@ -75,6 +78,7 @@ def _widths(rows: Sequence[Row]) -> list[int]:
 def _padded(row: Row, widths: Sequence[int], right: Container[int]) -> list[Piece]:
     pieces: list[Piece] = []
     for column, (text, style) in enumerate(map(styled, row)):
-        padding, gap = " " * (widths[column] - cells(text)), " " * _GAP * bool(widths[column])
+        padding = " " * (widths[column] - cells(text))
+        gap = " " * _GAP if widths[column] else ""
         pieces.append((padding + text + gap if column in right else text + padding + gap, style))
     return pieces

@@ -27,10 +27,10 @@ def searching(
         str, Option(metavar="train|eval", help="Which batch to search.")
     ] = SearchOptions.stage,
     start: Annotated[int | None, Option(metavar="N", help="The first batch to try.")] = None,
-    min: Annotated[int, Option(metavar="N", help="The least batch to try.")] = SearchOptions.min,
-    max: Annotated[int | None, Option(metavar="N", help="The most.")] = None,
+    min: Annotated[int, Option(metavar="N", help="The smallest batch to try.")] = SearchOptions.min,
+    max: Annotated[int | None, Option(metavar="N", help="The largest batch to try.")] = None,
     dataset_size: Annotated[
-        int | None, Option(metavar="N", help="No batch larger than the data.")
+        int | None, Option(metavar="N", help="Try no batch larger than the dataset.")
     ] = None,
     threshold: Annotated[
         float, Option(metavar="F", help="Stop at this gap between pass and failure; 0 is exact.")
@@ -75,7 +75,7 @@ Results = Annotated[
 
 
 def trial_table(results: Path | None, to_stderr: bool) -> Callable[[Trial], None]:
-    """Shows each trial as it ends, and keeps the results file current."""
+    """A callback that shows each trial as it ends, and keeps the results file current."""
     trials: list[Trial] = []
     if results and results.exists() and not _holds_trials(results):
         raise GpufitError(
@@ -90,7 +90,7 @@ def trial_table(results: Path | None, to_stderr: bool) -> Callable[[Trial], None
         seconds = f"{trial.seconds_per_step:.3f}" if trial.seconds_per_step else ""
         outcome = _OUTCOMES.get(trial.outcome, (trial.outcome, "yellow"))
         row = f"{len(trials):5}  {trial.batch:7,}  {peak:>10}  {seconds:>7}  "
-        say(row, outcome, " (timed)" * trial.timed, to_stderr=to_stderr)
+        say(row, outcome, " (timed)" if trial.timed else "", to_stderr=to_stderr)
         save_results(results, {"trials": trials})
 
     save_results(results, {"trials": trials})

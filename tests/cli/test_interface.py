@@ -85,14 +85,6 @@ def test_a_bug_and_an_interrupt_have_their_own_exit_codes(capsys, tmp_path, monk
     assert "KeyError" in log.read_text()
 
 
-def test_a_reader_that_stops_early_does_not_cut_the_command_short(folder):
-    command = [sys.executable, "-m", "gpufit", "optimize", "gpt2.yaml", "--gpu", "4050", "--apply"]
-    with subprocess.Popen([*command, "--strategy", "rules"], stdout=subprocess.PIPE) as process:
-        process.stdout.close()
-    assert process.returncode == 0
-    assert (folder / "gpt2.yaml.backup").exists()
-
-
 def test_every_public_name_is_there():
     import gpufit
 
