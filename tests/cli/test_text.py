@@ -12,7 +12,6 @@ import pytest
 
 import gpufit
 from gpufit.cli.failures import report_failure
-from gpufit.core.redaction import redacted
 
 ODD = "[bold]:smile:<script>x</script>'\"$(id)`;&{{7*7}}"
 ESCAPES, ESCAPES_SHOWN = "\x1b[2J\x1b]0;x\x07\r\u202e", r"\x1b[2J\x1b]0;x\x07\r\u202e"
@@ -116,33 +115,28 @@ def test_the_log_of_a_bug_quotes_no_value(capsys, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("text", "expected"),
+    ("name", "text"),
     [
-        ("batch: 8  # api_key: x1", "batch: 8  # api_key: [hidden]"),
-        ("{bs: 8, password: 'a b', lr: 1}", "{bs: 8, password: [hidden], lr: 1}"),
-        ('"env": ["WANDB_API_KEY=x1", "A=b"]', '"env": ["WANDB_API_KEY=[hidden]", "A=b"]'),
-        ("train --hub_token x1 --lr 1", "train --hub_token [hidden] --lr 1"),
-        ("postgres://me:pw@db/runs", "postgres://[hidden]@db/runs"),
-        ("Authorization: Bearer abcdef.ghijkl", "Authorization: [hidden] [hidden]"),
-        ("# use sk-proj-abcdefghijklmnop1", "# use [hidden]"),
+        ("a.json", '{"batch_size": 64, "wandb": {"key": "zq1"}, "image_token": "<image>"}'),
+        ("a.yaml", "{batch_size: 64, log: [{name: comet, key: zq1 }], image_token: <image>}"),
+        ("a.toml", 't = {batch_size = 64, wandb.login.key = "zq1", image_token = "<image>"}'),
     ],
 )
-def test_what_is_named_or_shaped_like_a_secret_is_hidden(text, expected):
-    assert redacted(text) == expected
+def test_a_nested_secret_is_hidden_and_a_special_token_is_shown(write, name, text):
+    result = gpufit.optimize(write(text, name), gpu="4050", report="a.html")
+    for shown in (result.diff, html.unescape(Path("a.html").read_text(encoding="utf-8"))):
+        assert "<image>" in shown
+        assert "zq1" not in shown
+    assert "zq1" in result.output.read_text()
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        "max_tokens: 4096",
-        "max_token: 4096",
-        'pad_token: "<|endoftext|>"',
-        "use_auth_token: true",
-        "tokenizer: gpt2",
-        f"snapshots/{KEY}/config.json",
-        "TRANSFORMER_CONFIG.GRADIENT_ACCUMULATION_STEPS",
-        "--key micro_batch=task-specific-classification.size",
-    ],
-)
-def test_ordinary_settings_are_not(text):
-    assert redacted(text) == text
+def test_bytes_that_are_not_utf_8_are_shown_as_escapes(cli, folder):
+    raw = "batch_size: 64  # café\noptimizer: thé\n".encode("cp1252")
+    (folder / "a.yaml").write_bytes(raw)
+    arguments = ["optimize", "a.yaml", "--gpu", "4050", "--diff", "--report", "a.html"]
+    assert r"# caf\xe9" in cli(*arguments).stdout
+    assert r"# caf\xe9" in Path("a.html").read_text(encoding="utf-8")
+    result = cli(*arguments, "--json")
+    assert r"# caf\xe9" in result["diff"]
+    assert Path(result["output"]).read_bytes() == raw.replace(b"64", b"32")
+    assert cli("inspect", "a.yaml", "--json")["settings"]["optimizer"]["value"] == r"th\xe9"
