@@ -14,7 +14,8 @@ from gpufit.core.run import Run, Task, TransformersModel
 from gpufit.core.versions import older_than
 from gpufit.core.workload import Workload
 from gpufit.virtual_cuda.tensors import DTYPES
-from gpufit.worker.techniques import apply_techniques, flash_attention, litgpt
+from gpufit.worker.techniques import apply_techniques, flash_attention, litgpt, quantization
+from gpufit.worker.weights import default_device
 
 # Some architectures would fetch kernels from the hub and run them.
 os.environ.update(HF_HUB_OFFLINE="1", USE_HUB_KERNELS="0")
@@ -47,12 +48,14 @@ def build(source: TransformersModel, run: Run) -> Workload:
             f"Name the task with --set task=TASK, one of: {', '.join(_AUTO_CLASSES)}.",
         )
     dtype_key = "torch_dtype" if older_than("transformers", 4, 56) else "dtype"
-    model = auto_class.from_config(
-        config,
-        trust_remote_code=False,
-        attn_implementation=_attention(auto_class._model_mapping[type(config)], config, run),
-        **{dtype_key: DTYPES[run.weights]},
-    )
+    attention = _attention(auto_class._model_mapping[type(config)], config, run)
+    with quantization.loading(run):
+        model = auto_class.from_config(
+            config,
+            trust_remote_code=False,
+            attn_implementation=attention,
+            **{dtype_key: DTYPES[run.weights]},
+        )
 
     def batch(rows: int) -> dict[str, torch.Tensor]:
         return _batch(config, run if model.training else run.in_evaluation(), rows)
@@ -99,17 +102,25 @@ def _only_data(values: dict[str, Any]) -> dict[str, Any]:
 
 
 def _attention(model_class: Any, config: Any, run: Run) -> str | None:
-    """None leaves the choice to Transformers: SDPA where the model has it, and else eager."""
+    """Return an attention implementation, or None for SDPA where the model has it, else eager."""
     if run.attention == "eager" or (run.litgpt and litgpt.caps_scores(config)):
         return "eager"
+    is_flash = run.attention == "flash" and not run.litgpt and _supports_flash(model_class)
+    if is_flash and flash_attention.has_package(default_device()):
+        return "flash_attention_2"
     # Older releases, and some models in newer ones, take no attention function from outside.
     if not getattr(model_class, "_can_set_attn_implementation", bool)():
         return None
     if run.litgpt:
         return _registered("gpufit_expanded", litgpt.attend)
-    if run.attention == "flash" and model_class._supports_flash_attn:
+    if is_flash and flash_attention.has_torch_kernel(default_device()):
         return _registered("gpufit_varlen", flash_attention.attend)
     return None
+
+
+def _supports_flash(model_class: Any) -> bool:
+    names = "_supports_flash_attn", "_supports_flash_attn_2"  # the second in older releases
+    return any(getattr(model_class, name, False) for name in names)
 
 
 def _registered(name: str, attend: Callable[..., Any]) -> str:

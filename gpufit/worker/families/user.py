@@ -21,11 +21,12 @@ from gpufit.core.errors import EstimateError, GpufitError
 from gpufit.core.run import Run, UserModel
 from gpufit.core.workload import Workload
 from gpufit.virtual_cuda.tensors import DTYPES, map_tensors
+from gpufit.worker.weights import default_device, move_weights
 
 
 def build(source: UserModel, run: Run) -> Workload:
     """Return the user's workload. It is built on the CPU first if its code needs real values."""
-    device = torch.empty(0).device  # an older get_default_device() misses `with torch.device`
+    device = default_device()
     with torch.device("cpu"):  # a module may compute as it is imported
         function = _load(source.function)
     try:
@@ -33,7 +34,7 @@ def build(source: UserModel, run: Run) -> Workload:
     except GpufitError:
         with torch.device("cpu"):
             workload = _call(function, source)
-    _move(workload.model, device)
+    move_weights(workload.model, device)
     if run.seq_len:
         workload = _at_lengths(workload, run.seq_len, run.target_len)
     if run.weights != "fp32":
@@ -87,22 +88,6 @@ def _failure(what: str, error: BaseException) -> GpufitError:
     place = f" at {Path(own[-1].filename).name}:{own[-1].lineno}" if own else ""
     message = f"{what} raised {type(error).__name__}{place}: {error}"
     return GpufitError(message, "Mend the code, or correct --workload.")
-
-
-def _move(model: torch.nn.Module, device: torch.device) -> None:
-    """Unlike `model.to("meta")`, this keeps tied weights tied."""
-    moved: dict[torch.Tensor, torch.Tensor] = {}
-    for module in model.modules():
-        for name, tensor in [*module._parameters.items(), *module._buffers.items()]:
-            if tensor is None or tensor.device == device:
-                continue
-            if tensor not in moved:
-                copy = tensor.detach().to(device)
-                is_weight = isinstance(tensor, torch.nn.Parameter)
-                moved[tensor] = (
-                    torch.nn.Parameter(copy, tensor.requires_grad) if is_weight else copy
-                )
-            setattr(module, name, moved[tensor])
 
 
 def _at_lengths(workload: Workload, input_length: int, output_length: int | None) -> Workload:

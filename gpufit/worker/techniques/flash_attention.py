@@ -1,12 +1,31 @@
-"""What the flash-attn package allocates under Transformers, without the package."""
+"""FlashAttention 2 under Transformers: the flash-attn package, or torch's copy of its kernel."""
 
 from __future__ import annotations
 
+import os
 from typing import Any
 
 import torch
 
+from gpufit.core.versions import installed
 from gpufit.virtual_cuda import attention
+
+
+def has_package(device: torch.device) -> bool:
+    return _is_ampere_or_later(device) and installed("flash-attn") is not None
+
+
+def has_torch_kernel(device: torch.device) -> bool:
+    """Return whether `attend` can run. torch's builds for Windows lack the kernel."""
+    if device.type == "meta":
+        return True
+    # torch 2.4 cannot be asked.
+    is_built = getattr(torch.backends.cuda, "is_flash_attention_available", lambda: os.name != "nt")
+    return _is_ampere_or_later(device) and is_built()
+
+
+def _is_ampere_or_later(device: torch.device) -> bool:
+    return device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
 
 
 def attend(

@@ -54,7 +54,7 @@ def _copy_embedding(model: Any) -> None:
     """finetune/lora.py keeps the old table, and the new one gets a gradient that nothing clears."""
     embedding = model.get_input_embeddings()
     for name in ("replaced", "gradient"):
-        embedding.register_buffer(name, torch.empty_like(embedding.weight))
+        embedding.register_buffer(name, torch.zeros_like(embedding.weight))
 
 
 def _share_dropout(model: torch.nn.Module) -> None:

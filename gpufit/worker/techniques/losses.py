@@ -113,21 +113,25 @@ def _loss(logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
 
 
 class _TiledLoss(torch.autograd.Function):
-    """Allocates as TRL's fused head does: one tile of logits, and gradients summed in fp32."""
+    """Allocates as TRL's fused head does: one tile of logits, and gradients summed in fp32.
+
+    The loss and the gradients are zeros: a value that overflowed would skip an fp16 step.
+    """
 
     @staticmethod
     def forward(ctx: Any, hidden: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
         ctx.save_for_backward(hidden, weight)
-        narrows = torch.is_autocast_enabled("cpu")
-        ctx.dtype = torch.get_autocast_dtype("cpu") if narrows else hidden.dtype
+        device = "cpu" if hidden.is_meta else hidden.device.type  # a trace uses the CPU's autocast
+        is_autocast = torch.is_autocast_enabled(device)
+        ctx.dtype = torch.get_autocast_dtype(device) if is_autocast else hidden.dtype
         _tile(hidden, weight, ctx.dtype)
-        return hidden.new_empty((), dtype=torch.float32)
+        return hidden.new_zeros((), dtype=torch.float32)
 
     @staticmethod
     def backward(ctx: Any, _: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         inputs = ctx.saved_tensors
         sums = [
-            torch.empty_like(tensor, dtype=torch.float32) if needed else None
+            torch.zeros_like(tensor, dtype=torch.float32) if needed else None
             for tensor, needed in zip(inputs, ctx.needs_input_grad, strict=True)
         ]
         tile = _tile(inputs[0], inputs[1], ctx.dtype)

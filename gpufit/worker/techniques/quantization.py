@@ -1,32 +1,50 @@
-"""Frozen linear layers that allocate what bitsandbytes' do, without the package."""
+"""QLoRA's frozen base in 4 or 8 bits: bitsandbytes' own layers on a GPU, or an imitation."""
 
 from __future__ import annotations
 
-from functools import partial
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
 from typing import Any
 
 import torch
 from torch import nn
 
 from gpufit.core.run import Quantization, Run
+from gpufit.core.versions import installed
 from gpufit.core.workload import Workload
 from gpufit.virtual_cuda.tensors import DTYPES
+from gpufit.worker import weights
+from gpufit.worker.techniques import quantized_linear
 
-# bitsandbytes keeps one fp32 scale for 64 weights; quantized again, one more for 256 scales.
-WEIGHT_BLOCK = 64
-SCALE_BLOCK = 256
+OUTLIER_THRESHOLD = 6.0  # the default `llm_int8_threshold` of Transformers' BitsAndBytesConfig
+
+
+def loading(run: Run) -> AbstractContextManager[object]:
+    """Return the context to build the model in. A quantized one never exists in 16 bits."""
+    return weights.postponed_weights() if run.lora and run.quantization else nullcontext()
 
 
 def quantize_frozen_layers(workload: Workload, run: Run) -> Workload:
-    if run.lora and run.quantization:
-        layers = _quantizable(workload.model, every_linear=run.litgpt)
-        if run.quantization.only_adapted:
-            adapted = {getattr(module, "base_layer", None) for module in workload.model.modules()}
-            layers = [layer for layer in layers if layer in adapted]
+    if not (run.lora and run.quantization):
+        return workload
+    model, device = workload.model, weights.default_device()
+    layers = _quantizable(model, every_linear=run.litgpt)
+    if run.quantization.only_adapted:
+        adapted = {getattr(module, "base_layer", None) for module in model.modules()}
+        layers = [layer for layer in layers if layer in adapted]
+    layers = [layer for layer in layers if not layer.weight.requires_grad]
+    if _has_bitsandbytes(device):
+        _replace_layers(model, layers, _bitsandbytes_layers(run.quantization, device))
+    else:
         for layer in layers:
-            if not layer.weight.requires_grad:
-                _quantize(layer, run.quantization)
+            quantized_linear.quantize(layer, run.quantization)
+    weights.fill_in_weights(model, device)
     return workload
+
+
+def _has_bitsandbytes(device: torch.device) -> bool:
+    return device.type == "cuda" and installed("bitsandbytes") is not None
 
 
 def _quantizable(model: Any, every_linear: bool) -> list[Any]:
@@ -49,62 +67,37 @@ def _quantizable(model: Any, every_linear: bool) -> list[Any]:
     ]
 
 
-def _quantize(layer: Any, quantization: Quantization) -> None:
-    shape = layer.weight.shape if isinstance(layer, nn.Linear) else layer.weight.shape[::-1]
-    count, new = layer.weight.numel(), partial(layer.weight.new_empty, dtype=torch.uint8)
-    blocks = -(-count // WEIGHT_BLOCK)
-    if quantization.bits == 8:
-        scales = [4 * shape[0]]
-    else:
-        scales = [blocks, 4 * -(-blocks // SCALE_BLOCK)] if quantization.double else [4 * blocks]
-    layer.weight = nn.Parameter(new(count * quantization.bits // 8), requires_grad=False)
-    for number, size in enumerate(scales):
-        layer.register_buffer(f"scales{number}", new(size))
+def _replace_layers(model: nn.Module, layers: list[Any], make: Callable[[Any], nn.Module]) -> None:
+    replacements = {layer: make(layer) for layer in layers}
+    for parent in list(model.modules()):
+        for name, child in parent.named_children():
+            if child in replacements:
+                setattr(parent, name, replacements[child])
 
-    def forward(hidden: torch.Tensor) -> torch.Tensor:
-        output: torch.Tensor
-        if quantization.bits == 8:
-            output = _Product8.apply(hidden, shape)
+
+def _bitsandbytes_layers(how: Quantization, device: torch.device) -> Callable[[Any], nn.Module]:
+    """Return a function that makes bitsandbytes' layer for a linear layer, with random weights."""
+    import bitsandbytes
+
+    bnb: Any = bitsandbytes.nn
+
+    @cache  # drawing billions of numbers would take minutes
+    def random_weight(shape: torch.Size, dtype: torch.dtype) -> torch.Tensor:
+        return torch.empty(shape, dtype=dtype, device="cpu").normal_(0, weights.INITIAL_DEVIATION)
+
+    def make(layer: Any) -> Any:
+        shape = quantized_linear.weight_shape(layer)
+        values = random_weight(shape, layer.weight.dtype)
+        empty = {"input_features": shape[1], "output_features": shape[0], "device": "meta"}
+        # As when a checkpoint is loaded, a weight is quantized as it goes to the device.
+        if how.bits == 8:
+            new = bnb.Linear8bitLt(**empty, has_fp16_weights=False, threshold=OUTLIER_THRESHOLD)
+            new.weight = bnb.Int8Params(values, False, has_fp16_weights=False).to(device)
         else:
-            narrow = hidden.to(DTYPES[quantization.compute])
-            output = _Product4.apply(narrow, shape, quantization).to(hidden.dtype)
-        return output
+            storage = {"compress_statistics": how.double, "quant_type": "nf4"}
+            new = bnb.Linear4bit(**empty, **storage, compute_dtype=DTYPES[how.compute])
+            new.weight = bnb.Params4bit(values, False, **storage).to(device)
+        new.bias = layer.bias
+        return new
 
-    layer.forward = forward
-
-
-def _dequantized(like: torch.Tensor, shape: torch.Size, double: bool) -> torch.Tensor:
-    scales = like.new_empty(shape.numel() // WEIGHT_BLOCK if double else 0, dtype=torch.float32)
-    weight = like.new_empty(shape)
-    del scales
-    return weight
-
-
-class _Product4(torch.autograd.Function):
-    """bitsandbytes' MatMul4Bit: the weight is unpacked afresh for each pass."""
-
-    @staticmethod
-    def forward(ctx: Any, hidden: torch.Tensor, shape: torch.Size, how: Quantization) -> Any:
-        ctx.weight = shape, how.double
-        ctx.held = hidden.detach() if how.holds_inputs else None
-        return nn.functional.linear(hidden, _dequantized(hidden, *ctx.weight))
-
-    @staticmethod
-    def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None, None]:
-        return gradient @ _dequantized(gradient, *ctx.weight), None, None
-
-
-class _Product8(torch.autograd.Function):
-    """bitsandbytes' MatMul8bitLt: an int32 product of int8 inputs. It holds on to its input."""
-
-    @staticmethod
-    def forward(ctx: Any, hidden: torch.Tensor, shape: torch.Size) -> torch.Tensor:
-        # Not through save_for_backward, so checkpointing does not free it either.
-        ctx.shape, ctx.held = shape, hidden.detach()
-        codes = hidden.half().to(torch.int8)
-        product = codes.new_empty((*hidden.shape[:-1], shape[0]), dtype=torch.int32)
-        return product.half().to(hidden.dtype)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None]:
-        return gradient @ gradient.new_empty(ctx.shape), None
+    return make

@@ -1,0 +1,87 @@
+"""Frozen linear layers that allocate what bitsandbytes' do, without the package.
+
+On a real device their weights count as zeros, so that every result is finite.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import torch
+from torch import nn
+
+from gpufit.core.run import Quantization
+from gpufit.virtual_cuda.tensors import DTYPES
+
+# bitsandbytes keeps one fp32 scale for 64 weights; quantized again, one more for 256 scales.
+WEIGHT_BLOCK = 64
+SCALE_BLOCK = 256
+
+
+def weight_shape(layer: Any) -> torch.Size:
+    """Return (outputs, inputs). GPT-2's Conv1D stores its weight the other way round."""
+    shape: torch.Size = layer.weight.shape
+    return shape if isinstance(layer, nn.Linear) else torch.Size(shape[::-1])
+
+
+def quantize(layer: Any, quantization: Quantization) -> None:
+    """Replace the layer's weight and forward pass, in place."""
+    shape = weight_shape(layer)
+    count, new = layer.weight.numel(), partial(layer.weight.new_zeros, dtype=torch.uint8)
+    blocks = -(-count // WEIGHT_BLOCK)
+    if quantization.bits == 8:
+        scales = [4 * shape[0]]
+    else:
+        scales = [blocks, 4 * -(-blocks // SCALE_BLOCK)] if quantization.double else [4 * blocks]
+    layer.weight = nn.Parameter(new(count * quantization.bits // 8), requires_grad=False)
+    for number, size in enumerate(scales):
+        layer.register_buffer(f"scales{number}", new(size))
+
+    def forward(hidden: torch.Tensor) -> torch.Tensor:
+        output: torch.Tensor
+        if quantization.bits == 8:
+            output = _Product8.apply(hidden, shape)
+        else:
+            narrow = hidden.to(DTYPES[quantization.compute])
+            output = _Product4.apply(narrow, shape, quantization).to(hidden.dtype)
+        return output
+
+    layer.forward = forward
+
+
+def _dequantized(like: torch.Tensor, shape: torch.Size, double: bool) -> torch.Tensor:
+    scales = like.new_empty(shape.numel() // WEIGHT_BLOCK if double else 0, dtype=torch.float32)
+    weight = like.new_zeros(shape)
+    del scales
+    return weight
+
+
+class _Product4(torch.autograd.Function):
+    """bitsandbytes' MatMul4Bit: the weight is unpacked afresh for each pass."""
+
+    @staticmethod
+    def forward(ctx: Any, hidden: torch.Tensor, shape: torch.Size, how: Quantization) -> Any:
+        ctx.weight = shape, how.double
+        ctx.held = hidden.detach() if how.holds_inputs else None
+        return nn.functional.linear(hidden, _dequantized(hidden, *ctx.weight))
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None, None]:
+        return gradient @ _dequantized(gradient, *ctx.weight), None, None
+
+
+class _Product8(torch.autograd.Function):
+    """bitsandbytes' MatMul8bitLt: an int32 product of int8 inputs. It holds on to its input."""
+
+    @staticmethod
+    def forward(ctx: Any, hidden: torch.Tensor, shape: torch.Size) -> torch.Tensor:
+        # Not through save_for_backward, so checkpointing does not free it either.
+        ctx.shape, ctx.held = shape, hidden.detach()
+        codes = hidden.half().to(torch.int8)
+        product = codes.new_zeros((*hidden.shape[:-1], shape[0]), dtype=torch.int32)
+        return product.half().to(hidden.dtype)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None]:
+        return gradient @ gradient.new_zeros(ctx.shape), None
