@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from gpufit.core.doubts import Doubt, Notes
 from gpufit.core.run import Run
+from gpufit.core.text import sentence
 from gpufit.core.versions import older_than
 from gpufit.dialects.common.workload import workload_run
 from gpufit.dialects.dialect import Setup
@@ -27,6 +28,6 @@ def describe(setup: Setup) -> tuple[Run, Notes]:
 def repair_doubts(setup: Setup) -> list[Doubt]:
     """A config that the GPU cannot start at all must not be called a fit."""
     return [
-        Doubt(f"As it is, the config fails or crawls: {step.reason}.", "adds")
+        Doubt(sentence(f"{step.reason}, so the config fails there or runs very slowly"), "adds")
         for step in setup.repairs()
     ]

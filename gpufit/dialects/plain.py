@@ -7,6 +7,7 @@ from dataclasses import replace
 from gpufit.config.config import Config
 from gpufit.config.keys import Keys, Place, addable, existing
 from gpufit.config.settings import Settings, usual_settings
+from gpufit.core.doubts import Doubt
 from gpufit.dialects.common.stand_in import generic_run
 from gpufit.dialects.dialect import Dialect, Offer, Setup
 from gpufit.documents import dotted
@@ -50,8 +51,8 @@ def _switch(setup: Setup, setting: str, on: bool) -> Offer:
         return Offer({slot: on})
     if not isinstance(config.get("OPTIMIZATION", {}), dict):
         raise config.wrong("OPTIMIZATION", "a block of settings")
-    warning = f"{dotted(slot)} is new in this file: it does nothing unless your script reads it."
-    return Offer({slot: on}, warnings=[warning])
+    message = f"{dotted(slot)} is new in this file: it does nothing unless your script reads it."
+    return Offer({slot: on}, warnings=[message], doubts=[Doubt(message, "adds")])
 
 
 DIALECT = Dialect(

@@ -72,7 +72,9 @@ class Job:
         if longest and cut.lower_to(plan.setup, longest) and self.permissions.permit(cut):
             remarks.append(f"--allow seq-len would also cut samples to {longest} tokens.")
         if savings := ", ".join(plan.setup.settings.savings_without_keys):
-            remarks.append(f"With no key for them, switch on in your code: {savings}.")
+            remarks.append(
+                f"The file has no key for these. Switch them on in your script: {savings}."
+            )
         return Outcome(plan, assess, remarks)
 
     def by_estimates(self, evaluator: Evaluator) -> Outcome:
@@ -93,7 +95,7 @@ class Job:
         evaluator, remarks = planner.evaluator, []
         savings = ", ".join(plan.setup.settings.savings_without_keys)
         if savings and any(step.affects == "experiment" for step in plan.steps):
-            remarks.append(f"These would spare the experiment, if your code had them: {savings}.")
+            remarks.append(f"The experiment would change less if your script used: {savings}.")
         doubts = [d for step in plan.steps for d in step.doubts if not evaluator.runs_the_program]
         if self.grow and (doubts or evaluator.assess(plan.setup).verdict != "fits"):
             remarks.append(_CANNOT_GROW)

@@ -2,17 +2,22 @@
 
 import pytest
 
+from gpufit.core.doubts import Doubt
 from gpufit.planning.permissions import Permissions
 from gpufit.planning.plan import Plan
 from gpufit.planning.planner import Planner
 from tests.configs import MadeUpEvaluator, edits, read
 
 TRAINER = {"per_device_train_batch_size": 16, "block_size": 1024}
-PLAIN = {"TRANSFORMER_CONFIG": {"BATCH_SIZE": 16, "MAX_SEQ_LENGTH": 1024, "NUM_LAYERS": 10}}
+BARE = {"TRANSFORMER_CONFIG": {"BATCH_SIZE": 16, "MAX_SEQ_LENGTH": 1024, "NUM_LAYERS": 10}}
+PLAIN = {
+    **BARE,
+    "OPTIMIZATION": {"USE_GRADIENT_CHECKPOINTING": False, "USE_MIXED_PRECISION": False},
+}
 BATCH, STEPS = "per_device_train_batch_size", "gradient_accumulation_steps"
 
 
-def plan(content, budget, *, autocast=0.5, keep=(), may_cut=True):
+def plan(content, budget, *, autocast=0.5, keep=(), may_cut=True, doubts=()):
     def cost(setup):
         tokens = setup.settings.seq_len / 1024 * (setup.settings.layers or 10)
         training = (
@@ -23,7 +28,7 @@ def plan(content, budget, *, autocast=0.5, keep=(), may_cut=True):
             training, setup.settings.eval_batch * tokens / 10 if setup.settings.evaluates else 0
         )
 
-    evaluator = MadeUpEvaluator(lambda setup: cost(setup) <= budget)
+    evaluator = MadeUpEvaluator(lambda setup: cost(setup) <= budget, doubts)
     planner = Planner(evaluator, Permissions.parse(keep, ()), may_cut)
     found = planner.plan(Plan(read(content, dtype="fp32")))
     assert found is None or cost(found.setup) <= budget
@@ -93,3 +98,17 @@ def test_allowing_a_loss_that_costs_memory_does_not_lose_a_fit():
 
 def test_a_budget_in_doubt_justifies_no_cut():
     assert plan(PLAIN, 0.7, may_cut=False) is None
+
+
+@pytest.mark.parametrize(
+    ("direction", "is_cut"), [("adds", True), ("saves", False), ("either", False)]
+)
+def test_only_a_doubt_that_can_save_forbids_a_cut(direction, is_cut):
+    assert (plan(TRAINER, 0.7, doubts=[Doubt("", direction)]) is not None) == is_cut
+
+
+def test_a_key_that_the_script_may_not_read_is_the_last_resort_short_of_a_cut():
+    assert plan(BARE, 40) == {"TRANSFORMER_CONFIG.BATCH_SIZE": 4}
+    changed = plan(BARE, 4)
+    assert changed["OPTIMIZATION.USE_GRADIENT_CHECKPOINTING"] is True
+    assert "TRANSFORMER_CONFIG.MAX_SEQ_LENGTH" not in changed
