@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gpufit.config.config import Config, Link
+from gpufit.core.folders import repository_root
 from gpufit.documents import Document, parse_document
 
 
@@ -45,7 +46,6 @@ def copy_path(path: Path, slug: str) -> Path:
 
 def _is_in_project(file: Path, config: Path) -> bool:
     """Whether it is under the config's folder, its repository's root, or the current folder."""
-    above = config.parent.resolve() / config.name
-    repositories = [folder for folder in above.parents if (folder / ".git").exists()]
-    roots = [above.parent, Path.cwd().resolve(), *repositories[:1]]
+    folder = config.parent.resolve()
+    roots = [repository_root(folder) or folder, Path.cwd().resolve()]
     return any(file.parent.resolve().is_relative_to(root) for root in roots)

@@ -1,4 +1,4 @@
-"""Where gpufit keeps what it can work out again."""
+"""The folders that gpufit looks for: its cache, and the root of a repository."""
 
 from __future__ import annotations
 
@@ -12,3 +12,9 @@ def cache_folder() -> Path:
     import platformdirs
 
     return platformdirs.user_cache_path("gpufit")
+
+
+def repository_root(folder: Path) -> Path | None:
+    """Return the nearest folder that has a `.git`, from this absolute one upwards."""
+    above = (folder, *folder.parents)
+    return next((path for path in above if os.path.lexists(path / ".git")), None)

@@ -10,7 +10,7 @@ from gpufit.config.rewrite import Rewritten
 from gpufit.core.redaction import redacted, secrets_in
 from gpufit.documents.text import split_lines
 
-_WINDOW = 200  # lines compared at a time, since difflib is quadratic where lines repeat
+_WINDOW = 200  # lines compared at a time
 
 
 def unified_diff(original: Config, new: Rewritten) -> str:
@@ -26,7 +26,10 @@ def unified_diff(original: Config, new: Rewritten) -> str:
 
 
 def _hunks(old: list[str], new: list[str]) -> Iterator[str]:
-    """Without the lines around a change: the fewer lines, the fewer that may hold a token."""
+    """Yield the changed lines and none of their neighbours, which may hold a secret.
+
+    Where lines repeat, `difflib.unified_diff` takes quadratic time or reports them as changed.
+    """
     i = j = 0
     while i < len(old) or j < len(new):
         if old[i : i + 1] == new[j : j + 1]:

@@ -33,7 +33,7 @@ def output_paths(config: Path, output: str | Path | None, slugs: list[str]) -> l
 
 
 def check_free(path: Path, force: bool, is_own: Callable[[bytes], bool]) -> None:
-    """For a file that no record covers. `is_own` says whether its content may be replaced."""
+    """Refuse to overwrite a file that no record covers, unless `is_own` accepts its content."""
     existing = read(path)
     if existing and not force and not is_own(existing):
         raise GpufitError(

@@ -1,4 +1,4 @@
-"""Where things go in a chart. The page draws them. Sizes are MiB."""
+"""The coordinates of the report's charts, which page.html draws. Sizes are MiB."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class Chart:
 
 
 def stacked(layers: Mapping[str, Sequence[float]], training_share: float, budget: int) -> Chart:
-    """Layers over time, the first at the bottom. What follows training is evaluation."""
+    """Return a chart of layers over time, the first lowest. Evaluation follows training."""
     totals = [sum(column) for column in zip(*layers.values(), strict=True)]
     top = 1.08 * max(*totals, budget)
 
@@ -52,7 +52,7 @@ def stacked(layers: Mapping[str, Sequence[float]], training_share: float, budget
 
 
 def curves(lines: Mapping[str, Mapping[int, int]], budget: int) -> Chart:
-    """Sizes against batches. Both axes are logarithmic, since both span orders of magnitude."""
+    """Return a chart of sizes against batches, with both axes logarithmic."""
     batches = sorted({batch for line in lines.values() for batch in line})
     sizes = [budget, *(size for line in lines.values() for size in line.values())]
     low, high = min(sizes) / 1.3, max(sizes) * 1.3
@@ -80,6 +80,6 @@ def _log_share(value: float, low: float, high: float) -> float:
 
 
 def _round_sizes(low: float, high: float) -> list[int]:
-    """1, 2, 5, 10, 20... over at least this range."""
+    """Return 1, 2, 5, 10, 20... over at least this range."""
     powers = range(max(floor(log10(low)), 0), ceil(log10(high)) + 1)
     return [digit * 10**power for power in powers for digit in (1, 2, 5)]

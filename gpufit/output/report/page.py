@@ -51,7 +51,7 @@ def render(sections: Sequence[Section], secrets: Sequence[str]) -> bytes:
 
 
 def is_untouched(content: bytes) -> bool:
-    """Whether gpufit wrote this page, and nobody has edited it since."""
+    """Return whether gpufit wrote this page, and nobody has edited it since."""
     return _sealed(content.rpartition(_SEAL[:20])[0]) == content
 
 

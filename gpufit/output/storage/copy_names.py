@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpufit.core.errors import GpufitError
+from gpufit.core.folders import repository_root
 from gpufit.output.storage.files import here, read
 
 KnownTargets = Callable[[], Collection[str]]
@@ -61,8 +62,7 @@ def _likeliest(options: list[NamedCopy], known: KnownTargets) -> NamedCopy:
 def _copies_around(folder: Path) -> set[Path]:
     """Return the copies that may name a companion in `folder`. They can be in other folders."""
     above = [folder, *folder.parents]
-    roots = [path for path in above if os.path.lexists(path / ".git")]
-    root = roots[0] if roots else here() if here() in above else folder
+    root = repository_root(folder) or (here() if here() in above else folder)
     return {
         path
         for top in above[: above.index(root) + 1]
