@@ -78,15 +78,14 @@ def optimize(  # type: ignore[misc]  # it names the options
     old = setup.config.document
     paths = output_paths(old.path, output, [target.slug for target in targets])
     page = report_path(report, [old.path, *paths], force) if report else None
-    changed_for = storage.changed_for(old.path, old.raw)
+    history = storage.history_of(old.path, old.raw)
     if strategy == "auto":
         setup = with_model(setup, models_dir)
 
     conclusions = []
     with tracing(progress) as estimator:
         for target in targets:
-            is_output = storage.was_optimized(old.path, old.raw, target.slug)
-            job = Job(setup.on(target.hardware), target, permissions, grow, is_output, changed_for)
+            job = Job(setup.on(target.hardware), target, permissions, grow, history)
             traces = TraceEvaluator(target, estimator)
             runner = None
             if search:

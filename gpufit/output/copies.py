@@ -37,6 +37,7 @@ def _save(
         companions={new.companion.path: new.companion.raw} if new.companion else {},
         group=group,
         gpu_kind=target.kind,
+        world_size=conclusion.world_size,
         needs_mib=result.memory.required_mib if result.memory else result.budget_mib,
     )
     result = replace(result, output=path, warnings=[*result.warnings, *warnings])

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from gpufit.config.settings import BATCH_NORM_REASON
 from gpufit.core.doubts import Doubt
+from gpufit.core.history import History
 from gpufit.devices import Target
 from gpufit.dialects.dialect import Setup
 from gpufit.planning.advice import advice_when_nothing_fits, what_would_fit
@@ -38,18 +39,33 @@ class Job:
     target: Target
     permissions: Permissions
     grow: bool = False
-    is_output: bool = False  # a record shows that gpufit wrote this config for this target
-    changed_for: str | None = None  # the target for which gpufit changed another file into it
+    history: History = field(default_factory=History)
+
+    @property
+    def is_output(self) -> bool:
+        """Whether a record shows that gpufit wrote this config for this target."""
+        return self.target.slug in self.history.targets
+
+    @property
+    def world_size(self) -> int | None:
+        """The GPUs whose work the copy will do on one. None if a record leaves that open."""
+        return self._given_world_size if self._moves_to_one_gpu else self.history.world_size
+
+    @property
+    def _given_world_size(self) -> int:
+        return int(self.setup.config.hints.facts.get("world_size", 1))
+
+    @property
+    def _moves_to_one_gpu(self) -> bool:
+        is_first_time = self.history.world_size == 1
+        return self._given_world_size > 1 and is_first_time and self.permissions.permit(batch.LEVER)
 
     def start(self) -> Plan:
         """Returns the start of every plan: on one GPU, with nothing that this GPU cannot run."""
-        config = self.setup.config
-        facts = dict(config.hints.facts)
-        world_size = facts.pop("world_size", 1)
-        config = replace(config, hints=replace(config.hints, facts=facts))
-        plan = Plan(Setup(config, self.setup.dialect).on(self.target.hardware))
-        if world_size > 1 and not self.is_output and self.permissions.permit(batch.LEVER):
-            plan = plan.then(batch.to_one_gpu(plan.setup, world_size))
+        plan = Plan(_on_gpus(self.setup, None).on(self.target.hardware))
+        if self._moves_to_one_gpu:
+            plan = plan.then(batch.to_one_gpu(plan.setup, self._given_world_size))
+            plan = replace(plan, setup=_on_gpus(plan.setup, 1))
         for step in plan.setup.repairs():
             plan = plan.then(step if step.lever not in self.permissions.kept else None)
         return plan
@@ -106,12 +122,32 @@ class Job:
 
     def remarks(self) -> list[str]:
         """Returns what a plan's reader should know about the file that it starts from."""
-        if not self.changed_for or self.is_output or self.grow:
-            return []
-        return [
-            f"This file is already gpufit's output for {self.changed_for}. To plan from the "
-            "original, name that or run `gpufit restore`; --grow uses spare memory."
-        ]
+        remarks, history = [], self.history
+        if history.changed_for and not (self.is_output or self.grow):
+            remarks.append(
+                f"This file is already gpufit's output for {history.changed_for}. To plan from "
+                "the original, name that or run `gpufit restore`; --grow uses spare memory."
+            )
+        if self._given_world_size > 1 and not self._moves_to_one_gpu:
+            remarks.append(f"--set world_size is not applied: {self._why_not_moved()}.")
+        return remarks
+
+    def _why_not_moved(self) -> str:
+        done = self.history.world_size
+        if done == 1:
+            return "--keep batch forbids more accumulation"
+        if done is None:
+            return "this file comes from gpufit, which may have applied it. Name the original"
+        return f"this file comes from gpufit, and already does the work of {done} GPUs"
+
+
+def _on_gpus(setup: Setup, count: int | None) -> Setup:
+    """Returns the Setup as read for so many GPUs, or for as many as the file itself shows."""
+    hints = setup.config.hints
+    facts = {name: value for name, value in hints.facts.items() if name != "world_size"}
+    if count:
+        facts["world_size"] = count
+    return Setup(replace(setup.config, hints=replace(hints, facts=facts)), setup.dialect)
 
 
 def _limits_of_growth(planner: Planner, plan: Plan) -> list[str]:

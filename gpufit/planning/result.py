@@ -27,6 +27,7 @@ class Conclusion:
     target: Target
     new: Rewritten | None  # None where nothing fits
     traced: dict[str, Setup]  # of "before" and "after", those that a trace describes
+    world_size: int | None = None  # the GPUs whose work the new text does on one, if known
 
 
 def estimate_of(
@@ -72,4 +73,5 @@ def conclude(job: Job, before: Assessment, outcome: Outcome, trace: Assess | Non
     if traced and changes and after.memory:
         traced["after"] = reread
     optimization = result(**vars(after), changes=changes, advice=[])
-    return Conclusion(optimization, target, new if after.verdict != "too_big" else None, traced)
+    written = None if after.verdict == "too_big" else new
+    return Conclusion(optimization, target, written, traced, job.world_size)

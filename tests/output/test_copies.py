@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from gpufit.core.errors import GpufitError
-from gpufit.output.storage import apply, was_optimized
+from gpufit.output.storage import apply, history_of
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX modes")
@@ -81,11 +81,11 @@ def test_a_companion_is_rewritten_like_the_copy_and_checked_by_apply(optimize):
 
 
 def test_an_output_is_recognised_by_content_and_target(config, optimize):
-    assert not was_optimized(config, b"smaller", "5500mb")
+    assert "5500mb" not in history_of(config, b"smaller").targets
     copy = optimize(output="../elsewhere/copy.json")
-    assert was_optimized(copy, b"smaller", "5500mb")
-    assert not was_optimized(copy, b"smaller", "t4")
-    assert not was_optimized(config, b"original", "5500mb")
+    assert "5500mb" in history_of(copy, b"smaller").targets
+    assert "t4" not in history_of(copy, b"smaller").targets
+    assert "5500mb" not in history_of(config, b"original").targets
     apply()
     optimize(b"smaller still", output=copy, target="t4")
-    assert was_optimized(config, b"smaller", "5500mb")
+    assert "5500mb" in history_of(config, b"smaller").targets

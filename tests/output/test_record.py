@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from gpufit.core.errors import GpufitError
-from gpufit.output.storage import apply, restore, save_copy, was_optimized
+from gpufit.output.storage import apply, history_of, restore, save_copy
 from gpufit.output.storage.atomic import write_all
 from gpufit.output.storage.journal import Journal
 
@@ -92,7 +92,7 @@ def test_a_newer_format_is_left_alone_with_a_clear_message(optimize, snapshot):
 
 
 def assert_reported_then_set_aside(config):
-    assert not was_optimized(config, b"smaller", "5500mb")
+    assert "5500mb" not in history_of(config, b"smaller").targets
     for command in (apply, restore):
         with pytest.raises(GpufitError, match="damaged"):
             command()

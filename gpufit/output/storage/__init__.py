@@ -1,7 +1,7 @@
 """Write the optimized copy, put it in place of the config, and undo that."""
 
 from gpufit.output.storage.apply import Applied, apply
-from gpufit.output.storage.copies import changed_for, save_copy, was_optimized
+from gpufit.output.storage.copies import history_of, save_copy
 from gpufit.output.storage.restore import Restored, restore
 from gpufit.output.storage.selection import LocalGpu
 
@@ -10,8 +10,7 @@ __all__ = [
     "LocalGpu",
     "Restored",
     "apply",
-    "changed_for",
+    "history_of",
     "restore",
     "save_copy",
-    "was_optimized",
 ]

@@ -6,6 +6,7 @@ from pathlib import Path
 from types import MappingProxyType
 
 from gpufit.core.errors import GpufitError
+from gpufit.core.history import History
 from gpufit.output.storage.atomic import write_all, write_like
 from gpufit.output.storage.checks import trust_link
 from gpufit.output.storage.files import AccessError, digest, explained, here, locate, read, shown
@@ -23,6 +24,7 @@ def save_copy(
     group: str | None = None,
     gpu_kind: str | None = None,
     needs_mib: int | None = None,
+    world_size: int | None = None,
     force: bool = False,
     companions: Mapping[Path, bytes] = MappingProxyType({}),
 ) -> tuple[str, ...]:
@@ -49,6 +51,7 @@ def save_copy(
         group=group,
         gpu_kind=gpu_kind,
         needs_mib=needs_mib,
+        world_size=world_size,
     )
     files[output] = output_bytes
     copies = [write_like(original, path, content) for path, content in files.items()]
@@ -66,23 +69,31 @@ def save_copy(
     return tuple(session.warnings)
 
 
-def was_optimized(path: Path, content: bytes, target: str) -> bool:
-    """Return whether the record beside `path` knows `content` as gpufit's output for `target`."""
-    sha256, entries = digest(content), _copies_in(locate(path).parent)
-    return any(entry.copy_sha256 == sha256 and entry.target == target for entry in entries)
+def history_of(path: Path, content: bytes) -> History:
+    """Return what the record beside `path` knows of it and of `content`."""
+    path, sha256 = locate(path), digest(content)
+    record = _record_in(path.parent)
+    same = [entry for entry in record.copies if entry.copy_sha256 == sha256]
+    changed = [entry for entry in same if entry.config_sha256 != sha256]
+    # A copy that was edited by hand, where it lies or after `apply`, still descends from it.
+    applied = {entry.after_sha256 for entry in record.applies_to(path)}
+    is_original = any(e.config_sha256 == sha256 and e.config == path for e in record.copies)
+    edited = [e for e in record.copies if e.copy == path or e.copy_sha256 in applied][-1:]
+    sources = changed or same or ([] if is_original else edited)
+    # An unchanged copy shows nothing unless it says how many GPUs it stands for.
+    sizes = [e.world_size for e in sources if e.world_size or e.config_sha256 != e.copy_sha256]
+    return History(
+        frozenset(entry.target for entry in same),
+        changed[0].target if changed else None,
+        sizes[-1] if sizes else 1,
+    )
 
 
-def changed_for(path: Path, content: bytes) -> str | None:
-    """Return the target for which gpufit changed another config into `content`, if it did."""
-    sha256, entries = digest(content), _copies_in(locate(path).parent)
-    return next((e.target for e in entries if e.copy_sha256 == sha256 != e.config_sha256), None)
-
-
-def _copies_in(folder: Path) -> list[CopyEntry]:
+def _record_in(folder: Path) -> Record:
     try:
-        return load(folder).copies
+        return load(folder)
     except AccessError:
-        return []
+        return Record(folder)
 
 
 def _check_overwrites(
@@ -100,7 +111,7 @@ def _check_overwrites(
                 )
         if force or existing is None or existing == content:
             continue
-        entries = [entry for folder in folders for entry in _copies_in(folder)]
+        entries = [entry for folder in folders for entry in _record_in(folder).copies]
         written = {entry.copy_sha256 for entry in entries if entry.copy == path}
         written |= {entry.companions[path] for entry in entries if path in entry.companions}
         if digest(existing) not in written:

@@ -34,6 +34,7 @@ class CopyEntry:
     group: str | None = field(default=None, compare=False)  # shared by one command's copies
     gpu_kind: str | None = field(default=None, compare=False)
     needs_mib: int | None = field(default=None, compare=False)
+    world_size: int | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
