@@ -15,7 +15,7 @@ from gpufit.core.run import Dtype, Lora, Quantization, Run
 from gpufit.dialects.common import preferences, trainer, trainer_levers
 from gpufit.dialects.common.pretrained import card_of
 from gpufit.dialects.dialect import BatchRules, Dialect, Offer, Setup
-from gpufit.dialects.options.table import Options, Unmodelled
+from gpufit.dialects.options.axolotl import OPTIONS
 
 KEYS = {
     "model": existing("base_model"),
@@ -29,24 +29,6 @@ KEYS = {
     "optimizer": addable("optimizer", default="adamw_torch_fused"),
     "attention": addable("attn_implementation"),
 }
-OPTIONS = trainer.OPTIONS.extended(
-    Options(
-        unmodelled={
-            "fsdp_config": Unmodelled("FSDP", "either"),
-            "layer_offloading": Unmodelled("Layer offloading", "either"),
-            "selective_checkpointing": Unmodelled("Selective checkpointing", "either"),
-            "peft_use_dora": Unmodelled("DoRA", "adds"),
-            "unsloth_lora_mlp": Unmodelled("Unsloth", "either"),
-            "unsloth_lora_qkv": Unmodelled("Unsloth", "either"),
-            "reward_model": Unmodelled("Reward modelling", "either"),
-            "process_reward_model": Unmodelled("Reward modelling", "either"),
-            "kd_trainer": Unmodelled("Distillation", "either"),
-            "gptq": Unmodelled("GPTQ", "either"),
-            "qat": Unmodelled("Quantization-aware training", "adds"),
-            "trl.use_vllm": Unmodelled("vLLM", "adds"),
-        }
-    )
-)
 _ATTENTION_FLAGS = {
     "flash_attention": "flash_attention_2",
     "sdp_attention": "sdpa",

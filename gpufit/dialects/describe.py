@@ -15,11 +15,10 @@ from gpufit.dialects.options.doubts import doubt_options
 
 def describe(setup: Setup) -> tuple[Run, Notes]:
     """Raises EstimateError if too little is known. Every evaluator gets its run from here."""
-    notes, function = Notes(), setup.config.hints.workload
-    if function:
-        return workload_run(setup, function, notes), notes
-    run = setup.dialect.describe(setup, notes)
-    doubt_options(setup, notes)
+    notes, dialect, function = Notes(), setup.dialect, setup.config.hints.workload
+    run = workload_run(setup, function, notes) if function else dialect.describe(setup, notes)
+    dialect.doubts(setup, notes)
+    doubt_options(setup, run, notes)
     if run.quantization and older_than("bitsandbytes", 0, 43, 2):
         run = replace(run, quantization=replace(run.quantization, holds_inputs=True))
     return run, notes

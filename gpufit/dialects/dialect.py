@@ -85,6 +85,8 @@ class Dialect:
 
     batch: BatchRules = BatchRules()
     options: Options = field(default_factory=Options)
+    # Adds the doubts that no table can express, and that hold even if a workload builds the model.
+    doubts: Callable[[Setup, Notes], None] = not_offered
     # Returns the steps without which a GPU older than Ampere cannot run the config properly.
     repairs: Callable[[Setup], list[Step]] = lambda setup: []
     # Returns the key that may name a second file, which has to stay in step with this one.

@@ -12,7 +12,7 @@ from gpufit.core.doubts import Notes
 from gpufit.core.run import Dtype, Lora, Quantization, Run
 from gpufit.dialects.common import preferences, trainer, trainer_levers
 from gpufit.dialects.dialect import Dialect, Offer, Setup
-from gpufit.dialects.options.table import Options, Unmodelled
+from gpufit.dialects.options.llamafactory import OPTIONS
 
 KEYS = {
     **trainer.KEYS,
@@ -20,23 +20,6 @@ KEYS = {
     "checkpointing": addable("disable_gradient_checkpointing"),
     "attention": existing("flash_attn"),
 }
-OPTIONS = trainer.OPTIONS.extended(
-    Options(
-        unmodelled={
-            "use_unsloth": Unmodelled("Unsloth", "either"),
-            "use_unsloth_gc": Unmodelled("Unsloth's checkpointing", "either"),
-            "use_galore": Unmodelled("GaLore", "either"),
-            "use_apollo": Unmodelled("APOLLO", "either"),
-            "use_badam": Unmodelled("BAdam", "either"),
-            "use_adam_mini": Unmodelled("Adam-mini", "either"),
-            "use_muon": Unmodelled("Muon", "either"),
-            "use_kt": Unmodelled("KTransformers", "either"),
-            "use_llama_pro": Unmodelled("LLaMA Pro", "either"),
-            "upcast_layernorm": Unmodelled("Layer norms in fp32", "adds"),
-            "fp8": Unmodelled("fp8", "either"),
-        }
-    )
-)
 _ATTENTIONS = {"disabled": "eager", "fa2": "flash_attention_2", "fa3": "flash_attention_3"}
 _STAGES = ("pt", "sft", "rm", "ppo", "dpo", "kto")
 

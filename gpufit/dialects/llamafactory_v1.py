@@ -13,7 +13,7 @@ from gpufit.core.run import Lora, Run
 from gpufit.dialects.common.pretrained import card_of, pretrained_run
 from gpufit.dialects.common.repairs import bf16_repair
 from gpufit.dialects.dialect import BatchRules, Dialect, Offer, Setup
-from gpufit.dialects.options.table import Options, Unmodelled
+from gpufit.dialects.options.llamafactory_v1 import OPTIONS
 
 KEYS = {
     "model": existing("model"),
@@ -23,13 +23,6 @@ KEYS = {
     "checkpointing": addable("enable_activation_checkpointing", default=True),
     "precision": existing("bf16"),
 }
-OPTIONS = Options(
-    unmodelled={
-        "dist_config": Unmodelled("Sharding", "either"),
-        "quant_config": Unmodelled("Quantization", "either"),
-        "optim_config": Unmodelled("The optimizer", "either"),
-    }
-)
 _OWN_KEYS = ("model_class", "peft_config", "dist_config", "kernel_config", "train_dataset")
 
 

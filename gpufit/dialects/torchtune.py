@@ -9,7 +9,7 @@ from gpufit.config.config import Config
 from gpufit.config.keys import Keys, addable, existing
 from gpufit.config.settings import Settings, usual_settings
 from gpufit.config.step import Step
-from gpufit.core.doubts import ACTIVATIONS, Notes
+from gpufit.core.doubts import Notes
 from gpufit.core.run import Loop, Lora, Quantization, Run
 from gpufit.dialects.common import preferences
 from gpufit.dialects.common.native import hub_id, lora_targets, native_run
@@ -17,7 +17,7 @@ from gpufit.dialects.common.optimizers import is_32bit_adam, traced_optimizer
 from gpufit.dialects.common.pretrained import card_of
 from gpufit.dialects.common.repairs import bf16_repair
 from gpufit.dialects.dialect import Dialect, Offer, Setup
-from gpufit.dialects.options.table import Options, Unmodelled
+from gpufit.dialects.options.torchtune import OPTIONS
 from gpufit.documents import REMOVE
 
 KEYS = {
@@ -30,17 +30,6 @@ KEYS = {
     "precision": existing("dtype"),
     "optimizer": existing("optimizer._component_"),
 }
-OPTIONS = Options(
-    unmodelled={
-        "teacher_model": Unmodelled("The teacher model", "adds"),
-        "enable_activation_offloading": Unmodelled("Activation offloading", "saves", ACTIVATIONS),
-        "fsdp_cpu_offload": Unmodelled("FSDP's offloading", "saves"),
-        "optimizer.offload_gradients": Unmodelled("Offloading", "saves"),
-        "compile": Unmodelled("torch.compile", "either", ACTIVATIONS),
-        "quantizer": Unmodelled("Quantization-aware training", "adds"),
-        "model.use_dora": Unmodelled("DoRA", "adds"),
-    }
-)
 _PRECISIONS = {"bf16": "pure-bf16", "fp32": "fp32"}
 _ATTENTION_LAYERS = {"q_proj": "query", "k_proj": "key", "v_proj": "value"}
 

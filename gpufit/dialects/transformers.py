@@ -15,6 +15,7 @@ from gpufit.core.versions import older_than
 from gpufit.dialects.common import trainer, trainer_levers
 from gpufit.dialects.common.pretrained import card_of
 from gpufit.dialects.dialect import Dialect, Setup
+from gpufit.dialects.options.transformers import OPTIONS
 
 _MODEL_KEYS = "model_name_or_path model_name model_id pretrained_model model_path"
 _LENGTH_KEYS = """block_size max_seq_length max_source_length model_max_length max_length
@@ -176,7 +177,7 @@ DIALECT = Dialect(
         **trainer_levers.LEVERS,
         "chunked-loss": partial(trainer_levers.liger, key="use_liger_kernel"),
     },
-    options=trainer.OPTIONS,
+    options=OPTIONS,
     repairs=repairs,
     link=trainer.link,
     trial_overrides=trainer.trial_overrides,

@@ -14,24 +14,13 @@ from gpufit.core.versions import installed, older_than
 from gpufit.dialects import transformers
 from gpufit.dialects.common import preferences, trainer, trainer_levers
 from gpufit.dialects.dialect import BatchRules, Offer, Setup
-from gpufit.dialects.options.table import Options, Unmodelled
+from gpufit.dialects.options.trl import OPTIONS
 
 KEYS = {
     **transformers.KEYS,
     "model": existing("model_name_or_path"),
     "lora_rank": existing("lora_r"),
 }
-OPTIONS = trainer.OPTIONS.extended(
-    Options(
-        unmodelled={
-            "num_generations": Unmodelled("Generation", "either"),
-            "use_vllm": Unmodelled("vLLM", "adds"),
-            "teacher_model_name_or_path": Unmodelled("The teacher model", "adds"),
-            "reward_model_path": Unmodelled("The reward model", "adds"),
-            "center_rewards_coefficient": Unmodelled("Reward modelling", "either"),
-        }
-    )
-)
 _OWN_KEYS = """dataset_mixture dataset_mixer datasets use_peft packing beta num_generations
 dataset_text_field dataset_num_proc dataset_train_split dataset_config max_prompt_length
 assistant_only_loss completion_only_loss desirable_weight undesirable_weight""".split()
@@ -150,6 +139,7 @@ def describe(setup: Setup, notes: Notes) -> Run:
     if not installed("trl") and not _fuses_loss(config):
         notes.assumptions.append("TRL is not installed here, so its loss is taken as unchunked.")
     if method == "grpo" and run.seq_len:
+        notes.doubt("Generation (num_generations) is not modelled.", "either")
         run = replace(run, seq_len=run.seq_len + int(config.number("max_prompt_length", 512)))
     if _is_dropped(config, "max_seq_length") and run.seq_len:
         run = replace(run, seq_len=max(run.seq_len, 1024))

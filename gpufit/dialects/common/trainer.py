@@ -8,12 +8,11 @@ from pathlib import Path
 from gpufit.config.config import Changes, Config
 from gpufit.config.keys import Keys, Place, Table, addable, existing
 from gpufit.config.settings import Settings, usual_settings
-from gpufit.core.doubts import ACTIVATIONS, Notes
+from gpufit.core.doubts import Notes
 from gpufit.core.run import Dtype, Loop, Run, Task
 from gpufit.dialects.common.optimizers import traced_optimizer
 from gpufit.dialects.common.pretrained import card_of, pretrained_run, traced_attention
 from gpufit.dialects.dialect import Setup
-from gpufit.dialects.options.table import Options, Unmodelled
 from gpufit.documents import KeyPath
 from gpufit.models.card import ModelCard
 
@@ -35,17 +34,6 @@ KEYS = {
     "optimizer": addable("optim", default="adamw_torch_fused"),
     "attention": existing("attn_implementation"),
 }
-OPTIONS = Options(
-    unmodelled={
-        "deepspeed": Unmodelled("DeepSpeed", "either"),
-        "fsdp": Unmodelled("FSDP", "either"),
-        "torch_compile": Unmodelled("torch.compile", "either", ACTIVATIONS),
-        "predict_with_generate": Unmodelled("Generation during evaluation", "adds"),
-        "label_smoothing_factor": Unmodelled("Label smoothing", "adds"),
-        "activation_offloading": Unmodelled("Activation offloading", "saves", ACTIVATIONS),
-        "use_dora": Unmodelled("DoRA", "adds"),
-    }
-)
 LOOP = Loop(
     zero_grad="after-step",
     outputs_until="backward",

@@ -56,6 +56,11 @@ class Options:
     def names(self) -> set[str]:
         return {*self.modelled.split(), *self.irrelevant.split(), *self.unmodelled}
 
+    @cached_property
+    def blocks(self) -> set[str]:
+        """The names of the blocks that have a key with a class of its own."""
+        return {name[:at] for name in self.names for at, letter in enumerate(name) if letter == "."}
+
     def entry(self, option: str) -> str | None:
         """Returns the name that classes an option: its own, or that of its nearest block."""
         while option and option not in self.names:

@@ -1,0 +1,95 @@
+"""Keys that belong to the user's script: named as unread, and doubted if they suggest memory."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterable, Iterator
+
+from gpufit.config.config import Config
+from gpufit.core.doubts import ACTIVATIONS, EVERYTHING, TRAINING_STATE, Direction, Notes, Parts
+from gpufit.documents import KeyPath, dotted
+
+# Whole words of a key's name, and what a key with one of them could do to memory.
+_Signs = list[tuple[str, Direction, Parts]]
+_ABOUT_THE_LOOP: _Signs = [
+    (
+        """teacher distill distil distillation kd ema swa discriminator critic adversarial
+        rdrop beams beam rollout rollouts generations vllm""",
+        "adds",
+        EVERYTHING,
+    ),
+    ("deepspeed fsdp offload offloading unsloth galore fp8 amp precision", "either", EVERYTHING),
+    ("optimizer optim", "either", TRAINING_STATE),
+    ("compile compiled", "either", ACTIVATIONS),
+]
+# A workload's function gets the config, and builds the model and the batch by such keys.
+_ABOUT_THE_MODEL: _Signs = [
+    (
+        """lora qlora dora peft adapter adapters quantize quantized quantization quant bits 4bit
+        8bit int4 int8 bnb dtype bf16 fp16 fp32 layers hidden depth width heads experts vocab""",
+        "either",
+        EVERYTHING,
+    ),
+    ("freeze frozen unfreeze trainable", "either", TRAINING_STATE),
+    (
+        """batch bs bsz length len seq maxlen seqlen resolution pixels frames negatives candidates
+        choices passages checkpointing recompute flash attn attention liger""",
+        "either",
+        ACTIVATIONS,
+    ),
+]
+# Two words that name a further model together, as in ref_model or reward_model_path.
+_SECOND_MODEL = "ref reference reward value judge guide draft aux auxiliary second".split()
+# With one of these the key is about data on the host, a schedule or a log, whatever else it says.
+_HARMLESS = """column columns field preprocessing preprocess map workers min lr rate decay warmup
+alpha beta dropout temperature weight penalty threshold seed steps epochs interval log logging
+wandb save output tokenizer""".split()
+_MOST_NAMED = 8
+
+
+def note_unread(
+    config: Config, keys: Iterable[KeyPath], notes: Notes, known: Collection[KeyPath] = ()
+) -> None:
+    """`keys` are no options of the framework, and may be blocks. `known` ones are read anyway."""
+    by_workload = config.hints.workload is not None
+    signs = _ABOUT_THE_LOOP if by_workload else _ABOUT_THE_LOOP + _ABOUT_THE_MODEL
+    quiet: dict[str, None] = {}
+    for key in keys:
+        for leaf in _values_in(config, key):
+            if leaf in known or not config.is_on(leaf):
+                continue
+            if effect := _effect(leaf, signs):
+                message = f"gpufit does not read {dotted(leaf)}, whose name suggests that it "
+                notes.doubt(f"{message}changes memory.", *effect)
+            else:
+                quiet[dotted(key)] = None
+    if quiet and not by_workload:
+        names, more = list(quiet)[:_MOST_NAMED], len(quiet) - _MOST_NAMED
+        listed = ", ".join(names) + (f" and {more} more" if more > 0 else "")
+        notes.assumptions.append(f"These keys are not read, and taken to cost no memory: {listed}.")
+
+
+def words_in(name: object) -> list[str]:
+    """Returns the words of a name in snake_case, kebab-case or CamelCase, in lower case."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", str(name))
+    return re.findall(r"[a-z0-9]+", spaced.lower())
+
+
+def _values_in(config: Config, key: KeyPath) -> Iterator[KeyPath]:
+    """Yields the keys that hold values. A block that says `enabled: false` has none."""
+    block = config.get(key)
+    if not isinstance(block, dict):
+        yield key
+    elif config.origin(key) == key and block.get("enabled", block.get("enable")) is not False:
+        for name in block:
+            yield from _values_in(config, (*key, name))
+
+
+def _effect(key: KeyPath, signs: _Signs) -> tuple[Direction, Parts] | None:
+    if set(words_in(key[-1])).intersection(_HARMLESS):
+        return None
+    words = {word for name in key for word in words_in(name)}
+    if "model" in words and words.intersection(_SECOND_MODEL):
+        return "adds", EVERYTHING
+    found = [(way, parts) for names, way, parts in signs if words.intersection(names.split())]
+    return found[0] if found else None
