@@ -25,7 +25,7 @@ REWARD_KEYS = "center_rewards_coefficient step_separator train_on_last_step_only
 GRPO_KEYS = """
     num_generations num_generations_eval generation_batch_size steps_per_generation num_iterations
     reward_funcs reward_weights scale_rewards epsilon epsilon_high mask_truncated_completions
-    importance_sampling_level use_vllm vllm_mode log_completions rloo_k
+    importance_sampling_level vllm_mode log_completions rloo_k
 """
 
 _LOADING = "model_init_kwargs"  # goes to from_pretrained, which gives unknown keys to the config
@@ -114,6 +114,7 @@ OPTIONS = TRAINER.extended(
             "ref_model_init_kwargs": Unmodelled("A reference model loaded another way", "either"),
             "activation_offloading": OFFLOADING,
             "use_dora": DORA,
+            "use_vllm": Unmodelled("vLLM", "adds"),
             "lora_target_parameters": Unmodelled("LoRA on parameters", "adds", when=has_adapters),
             "cast_lm_head_to_fp32": Unmodelled("A head in fp32", "adds"),
             "token_budget": Unmodelled("Batching by tokens", "either", ACTIVATIONS),
