@@ -1,117 +1,99 @@
-"""Predict training runs that others measured on real GPUs, and compare.
+"""Ask gpufit about training runs that others measured on real GPUs, as a user would, and compare.
 
-Each line of ROWS is a JSON object that describes one run. An out_of_memory.jsonl beside it is
-predicted too, and a peers.tsv beside it gives other tools' errors.
-docs/estimate.md has the results.
+Each line of ROWS is a JSON object that describes one run. A run of a framework that gpufit knows is
+reached through its config, and a hand-written loop through a workload. Three files beside ROWS are
+read too: out_of_memory.jsonl, from_configs.jsonl, and peers.tsv with other tools' errors.
+docs/estimate.md has the method and the results.
 """
 
 from __future__ import annotations
 
 import argparse
 import json
+import os
 import re
-from collections.abc import Iterator
-from dataclasses import replace
+import sys
 from pathlib import Path
 
-from published.habits import Row
-from published.report import Prediction, report
-from published.runs import card_of, run_of
-
-from gpufit.core.errors import GpufitError
-from gpufit.core.units import MIB
-from gpufit.estimation.allocator import highest_failure, replay
-from gpufit.estimation.estimator import Estimator
-from gpufit.estimation.evaluator import tracing
-from gpufit.estimation.footprint import Footprint
-
-MEASURED = ("measured_mib", "also_measured", "reported")
+from published.answers import Answer, answers
+from published.expectations import QUICK, read_expectations, record, regressions
+from published.report import report
+from published.rows import Row, read_rows
 
 
-def predict(whole_row: Row, models: Path, estimator: Estimator, stress: bool) -> Prediction:
-    row = {name: value for name, value in whole_row.items() if name not in MEASURED}
-    card = card_of(row)
-    run = run_of(row, models)
-    need = estimator.footprint(run, card.kernels, card.context_mib * MIB)
-    metric = row.get("metric") or ""
-    if metric in ("max_memory_reserved", "nvml_delta", "nvidia_smi"):
-        context_mib = row.get("context_mib") or card.context_mib
-        # Near the card's limit the allocator gives back its cache, so the limit shapes the peak.
-        capacity = card.total_mib and int((card.total_mib - context_mib) * MIB)
-        peaks = replay(need.traces[0], capacity)
-        predicted_mib = (peaks.reserved if peaks else need.reserved_bytes) / MIB
-        if metric == "nvidia_smi":
-            predicted_mib += context_mib
-    else:
-        predicted_mib = need.allocated_bytes / MIB
-    lasts = None
-    if stress:
-        lasts = lasts_longer(estimator.footprint(replace(run, eval_batch=None), card.kernels, 0))
-    return Prediction(whole_row, predicted_mib, need.required_bytes / MIB, card.context_mib, lasts)
+def rows_beside(path: Path) -> list[Row]:
+    """Return the runs that ran out of memory, and the restated ones that one GPU can score."""
+    rows = []
+    for name in ("out_of_memory.jsonl", "from_configs.jsonl"):
+        if name != path.name and path.with_name(name).is_file():
+            rows += read_rows(path.with_name(name))
+    return [
+        row
+        for row in rows
+        if row.get("num_gpus", 1) == 1 and row.get("score") not in ("none", "at-least")
+    ]
 
 
-def lasts_longer(training: Footprint) -> bool:
-    """Whether 12 steps replay at every capacity from the required one up."""
-    trace = training.traces[0].continued(8)
-    roomy = replay(trace)
-    assert roomy
-    if training.fits(roomy.reserved + trace.paged_bytes):
-        return not highest_failure(trace, roomy, training.required_bytes - trace.paged_bytes)
-    return True
+def print_json(answer: Answer) -> None:
+    fields = {"id": answer.row.get("id"), "skipped": answer.reason}
+    if answer.memory:
+        fields = {
+            "id": answer.row.get("id"),
+            "verdict": answer.verdict,
+            "predicted_mib": answer.predicted_mib,
+            "required_mib": answer.memory.required_mib,
+            "context_mib": answer.memory.context_mib,
+        }
+    print(json.dumps(fields), flush=True)
 
 
-def outcomes(rows: list[Row], models: Path, stress: bool) -> Iterator[tuple[Row, Prediction | str]]:
-    """Each row's prediction, or the reason why it has none."""
-    with tracing(None) as estimator:
-        for row in rows:
-            try:
-                yield row, predict(row, models, estimator, stress)
-            except GpufitError as error:
-                yield row, error.message
-            except (LookupError, TypeError, ValueError, AttributeError) as error:
-                yield row, f"the row could not be read ({error!r})"
+def print_text(answer: Answer) -> None:
+    line = f"{answer.row.get('id')}: {answer.verdict}"
+    if answer.memory:
+        line += f", requires {answer.memory.required_mib:,} MiB, peak {answer.predicted_mib:,.0f}"
+    if answer.error is not None:
+        line += f" ({answer.error:+.1f}%)"
+    print(f"{line}: {answer.reason}" if answer.reason else line, flush=True)
 
 
-def as_json(row: Row, outcome: Prediction | str) -> str:
-    if isinstance(outcome, str):
-        return json.dumps({"id": row.get("id"), "skipped": outcome})
-    names = ("predicted_mib", "required_mib", "context_mib")
-    return json.dumps({"id": row.get("id"), **{n: round(getattr(outcome, n), 1) for n in names}})
-
-
-def as_text(row: Row, outcome: Prediction | str) -> str:
-    if isinstance(outcome, str):
-        return f"{row.get('id')}: skipped: {outcome}"
-    error = f" ({outcome.error:+.1f}%)" if row.get("measured_mib") else ""
-    sizes = f"{outcome.predicted_mib:,.0f} MiB{error}, requires {outcome.required_mib:,.0f}"
-    return f"{row.get('id')}: {sizes}"
-
-
-def read(path: Path) -> list[Row]:
-    return [json.loads(line) for line in path.read_bytes().splitlines() if line.strip()]
-
-
-def main() -> None:
+def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", type=Path, metavar="ROWS")
     parser.add_argument("--models-dir", type=Path, required=True, help="of ORG/NAME/config.json")
-    parser.add_argument("--json", action="store_true", help="one line for each row of ROWS alone")
-    parser.add_argument("--only", default="", metavar="REGEX", help="the ids to predict")
-    parser.add_argument("--stress", action="store_true", help="also replay 12 steps when tight")
-    options = parser.parse_args()
+    parser.add_argument("--only", default="", metavar="REGEX", help="the ids to ask about")
+    parser.add_argument("--expected", type=Path, default=QUICK, help="the file of the quick rows")
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--json", action="store_true", help="one line for each row of ROWS alone")
+    mode.add_argument("--quick", action="store_true", help="a few rows; exit 1 if one got worse")
+    mode.add_argument("--record", action="store_true", help="accept the quick rows' answers")
+    return parser.parse_args()
 
-    rows, failures = read(options.rows), options.rows.with_name("out_of_memory.jsonl")
-    if not options.json and failures.is_file() and failures != options.rows:
-        rows += read(failures)
-    rows = [row for row in rows if re.search(options.only, str(row.get("id")))]
-    predictions = []
-    for row, outcome in outcomes(rows, options.models_dir, options.stress):
-        print((as_json if options.json else as_text)(row, outcome), flush=True)
-        if isinstance(outcome, Prediction):
-            predictions.append(outcome)
+
+def main() -> int:
+    options = parse_options()
+    os.environ["HF_HUB_OFFLINE"] = "1"  # the models directory alone decides what can be traced
+    rows = read_rows(options.rows)
     if not options.json:
-        print(*report(rows, predictions, options.rows.with_name("peers.tsv")), sep="\n")
+        rows += rows_beside(options.rows)
+    if options.quick or options.record:
+        expected = read_expectations(options.expected)
+        by_id = {row["id"]: row for row in rows}
+        rows = [by_id[name] for name in expected if name in by_id]
+    else:
+        rows = [row for row in rows if re.search(options.only, str(row.get("id")))]
+
+    show = print_json if options.json else print_text
+    found = list(answers(rows, options.rows.parent, options.models_dir.resolve(), show))
+    if options.record:
+        record(found, options.expected)
+    elif options.quick:
+        if worse := list(regressions(found, expected)):
+            print("These rows got worse:", *worse, sep="\n  ", file=sys.stderr)
+            return 1
+    elif not options.json:
+        print("", *report(found, options.rows.with_name("peers.tsv")), sep="\n")
+    return 0
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -1,1 +1,1 @@
-"""Training runs that others measured on real GPUs, as runs that gpufit can trace."""
+"""Training runs that others measured on real GPUs, put to gpufit as a user would put them."""
