@@ -1,6 +1,7 @@
 """Traces and the figures from their replays on disk, under a hash of all that shapes them.
 
-Whatever goes wrong here is a miss.
+Whatever goes wrong here is a miss. That is why these are plain files: diskcache returns a truncated
+value as it is, and fails from then on if its database is damaged.
 """
 
 from __future__ import annotations

@@ -6,7 +6,6 @@ import json
 import os
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 from gpufit.core.errors import EstimateError, GpufitError
@@ -18,7 +17,9 @@ MAX_SIZE_MIB = 32  # a classifier lists its labels twice, which can take a few M
 MAX_DEPTH = 100
 
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
-_WAYS_ON = "pass --set model=NAME_OR_FOLDER, or --models-dir DIR with DIR/<org>/<name>/config.json"
+_WAYS_TO_NAME_A_MODEL = (
+    "pass --set model=NAME_OR_FOLDER, or --models-dir DIR with DIR/<org>/<name>/config.json"
+)
 
 
 def models_directory(given: str | Path | None) -> Path | None:
@@ -45,15 +46,15 @@ def _read(path: Path) -> object:
         with path.open("rb") as file:
             raw = file.read(MAX_SIZE_MIB * MIB + 1)
         if len(raw) > MAX_SIZE_MIB * MIB:
-            raise _past_limit(f"the file is larger than {MAX_SIZE_MIB} MiB", path)
+            raise _over_limit(f"the file is larger than {MAX_SIZE_MIB} MiB", path)
         values = json.loads(raw)
         if _nests_within(values, MAX_DEPTH):
             return values
     except RecursionError:
         pass
     except (OSError, ValueError) as error:
-        raise EstimateError(f"{path} cannot be read: {error}", _hint("Mend it, or")) from None
-    raise _past_limit(f"values are nested more than {MAX_DEPTH} levels deep", path)
+        raise EstimateError(f"{path} cannot be read: {error}", _hint("Fix it, or")) from None
+    raise _over_limit(f"values are nested more than {MAX_DEPTH} levels deep", path)
 
 
 def _nests_within(value: object, levels: int) -> bool:
@@ -63,7 +64,7 @@ def _nests_within(value: object, levels: int) -> bool:
     return levels > 0 and all(_nests_within(item, levels - 1) for item in items)
 
 
-def _past_limit(message: str, path: Path) -> GpufitError:
+def _over_limit(message: str, path: Path) -> GpufitError:
     return GpufitError(message, _hint("If it is not the model's config.json,"), file=path)
 
 
@@ -76,34 +77,36 @@ def _local_files(name: str, config_folder: Path, models_dir: Path | None) -> Ite
         yield models_dir / name / "config.json"
         if "/" not in name:  # an old-style id such as gpt2
             yield from sorted(models_dir.glob(f"*/{name}/config.json"))
-    if _HUB_ID.fullmatch(name):
-        yield from _cached(name)
-
-
-def _cached(name: str) -> Iterator[Path]:
-    """From the usual place of the hub's cache. Its library knows others, but is slow to import."""
-    home = os.environ.get("HF_HOME") or os.path.expanduser("~/.cache/huggingface")  # noqa: PTH111
-    cache = Path(os.environ.get("HF_HUB_CACHE") or Path(home, "hub"))
-    folder = cache / f"models--{name.replace('/', '--')}"
-    with suppress(OSError, ValueError):
-        yield folder / "snapshots" / (folder / "refs" / "main").read_text().strip() / "config.json"
 
 
 def _from_hub(name: str) -> Path:
     if not _HUB_ID.fullmatch(name):
         raise EstimateError(f"there is no config.json in {name}", _hint("To name the model,"))
     try:
-        import huggingface_hub as hub
-        from huggingface_hub import errors
+        from huggingface_hub import constants
     except ImportError:
         raise EstimateError(
             f"looking up {name} needs the Transformers library",
             "Install it with: pip install transformers",
         ) from None
+    return _cached(name, Path(constants.HF_HUB_CACHE)) or _download(name)
+
+
+def _cached(name: str, cache: Path) -> Path | None:
+    """The hub's `try_to_load_from_cache` imports its HTTP client, which takes over 100 ms."""
+    folder = cache / f"models--{name.replace('/', '--')}"
     try:
-        cached = hub.try_to_load_from_cache(name, "config.json")
-        if isinstance(cached, str):
-            return Path(cached)
+        path = folder / "snapshots" / (folder / "refs/main").read_text().strip() / "config.json"
+        return path if path.is_file() else None
+    except (OSError, ValueError):
+        return None
+
+
+def _download(name: str) -> Path:
+    import huggingface_hub as hub
+    from huggingface_hub import errors
+
+    try:
         # A download retries for minutes when the hub is out of reach; this asks once.
         hub.get_hf_file_metadata(hub.hf_hub_url(name, "config.json"), timeout=HUB_TIMEOUT_SECONDS)
         return Path(hub.hf_hub_download(name, "config.json"))
@@ -120,4 +123,4 @@ def _from_hub(name: str) -> Path:
 
 
 def _hint(opening: str) -> str:
-    return f"{opening} {_WAYS_ON}."
+    return f"{opening} {_WAYS_TO_NAME_A_MODEL}."

@@ -100,3 +100,13 @@ def test_a_broken_config_json_is_named(write, folder):
 )
 def test_the_task_follows_the_checkpoint(name, task):
     assert ModelCard(name, MODELS[name]).task == task
+
+
+def test_the_cache_is_where_the_hubs_library_keeps_it(cli, write, folder):
+    repository = "xdg/huggingface/hub/models--org--cached"
+    write("abc", f"{repository}/refs/main")
+    write("{", f"{repository}/snapshots/abc/config.json")
+    config = write("model_name_or_path: org/cached\nper_device_train_batch_size: 1")
+    env = {"HF_HOME": None, "XDG_CACHE_HOME": str(folder / "xdg")}
+    result = cli("optimize", config, "--gpu", "t4", "--json", env=env)
+    assert str(folder / repository / "snapshots/abc/config.json") in result["warnings"][0]
