@@ -105,7 +105,7 @@ class Preference:
 
 @dataclass(frozen=True)
 class Loop:
-    """The habits of a training loop that move its peak. The defaults are a hand-written loop's."""
+    """What a training loop does that changes its peak. The defaults are a hand-written loop's."""
 
     # When gradients are freed. "in-place" never frees them, as with `set_to_none=False`.
     zero_grad: ZeroGrad = "before-forward"
@@ -153,7 +153,7 @@ class Run:
     preference: Preference | None = None
     loop: Loop = Loop()
     stand_in: bool = False  # the real run uses other code for the same model
-    litgpt: bool = False  # and that code is LitGPT's, whose ways the stand-in then takes on
+    litgpt: bool = False  # and that code is LitGPT's, which the stand-in then imitates
     checkpoint_every: int = 1  # with checkpointing, only layers 0, n, 2n... are checkpointed
     eval_seq_len: int | None = None  # None: as in training
     eval_head: Head | None = None  # None: as in training
@@ -173,5 +173,5 @@ class Run:
 
     @property
     def linear_in_batch(self) -> bool:
-        """Whether tensor sizes can be trusted to follow the batch in a line."""
+        """Whether every tensor's size is known to be linear in the batch size."""
         return self.head not in ("fused", "sliced-loss") and not isinstance(self.model, UserModel)

@@ -48,7 +48,7 @@ class Estimator:
         return replace(self._footprints[key], context_bytes=context_bytes)
 
     def _whole(self, run: Run, kernels: Kernels) -> Trace:
-        """Training and then evaluation, each asked for without the settings that it ignores."""
+        """Return training and then evaluation, each traced without the settings it ignores."""
         traced = min(run.accumulation, TRACED_MICRO_BATCHES)
         training = replace(run.in_training(), accumulation=traced)
         trace = self._stage(Request(training, "train", kernels)).continued(FURTHER_STEPS)
@@ -79,7 +79,7 @@ class Estimator:
         return taken[batch]
 
     def _from_smaller(self, request: Request) -> Trace:
-        """Exact where sizes follow the batch in a line. Otherwise all that may grow is scaled."""
+        """Return an exact trace if sizes are linear in the batch, and else a scaled one."""
         run, largest = request.run, _largest_traced(request.run)
 
         def at(batch: int) -> Trace:

@@ -13,7 +13,7 @@ from gpufit.estimation.allocator import Peaks, highest_failure, replay, smallest
 from gpufit.estimation.trace import Trace
 
 Figure = TypeVar("Figure")
-Figures = dict[str, Any]  # what a footprint has worked out
+Figures = dict[str, Any]  # what a footprint has computed, by name
 
 
 @dataclass(frozen=True)
@@ -119,9 +119,9 @@ class Footprint:
         outside = self.context_bytes + self._paged
         return capacity + self.margin.on(capacity) + outside
 
-    def _figure(self, name: str, work_out: Callable[[], Figure]) -> Figure:
+    def _figure(self, name: str, compute: Callable[[], Figure]) -> Figure:
         if name not in self.figures:
-            self.figures[name] = work_out()
+            self.figures[name] = compute()
         figure: Figure = self.figures[name]
         return figure
 

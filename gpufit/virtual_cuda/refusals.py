@@ -60,7 +60,11 @@ def _masked_fill(func: Any, target: torch.Tensor, mask: torch.Tensor, value: flo
 
 
 _CHECKS: dict[Any, Callable[..., None]] = {
-    **{getattr(aten, name).default: _decomposition for name in _DECOMPOSITIONS},
+    **{
+        getattr(aten, name).default: _decomposition
+        for name in _DECOMPOSITIONS
+        if hasattr(aten, name)
+    },
     aten.index_add.default: _indexed_write,
     aten.index_add_.default: _indexed_write,
     aten.index_copy.default: _indexed_write,

@@ -27,8 +27,8 @@ class Training:
                 parameter.register_post_accumulate_grad_hook(partial(self._update_now, optimizer))
         else:
             self._optimizers = [make(self._parameters)]
-        # It allocates next to nothing, and branches on values: so only where they exist. From a
-        # scale of 1 it skips no step, which would leave the optimizer without its state.
+        # The scaler allocates almost nothing and branches on values, so a trace leaves it out. It
+        # starts at 1, as a larger scale can overflow, and a skipped step makes no optimizer state.
         scales = device != "meta" and run.autocast == "fp16" and not run.loop.steps_in_backward
         scales &= all(parameter.dtype == torch.float32 for parameter in self._parameters)
         self._scaler = torch.amp.GradScaler(device, init_scale=1.0, enabled=scales)

@@ -18,9 +18,9 @@ STATE_BLOCK = 256
 class BitsAndBytesAdam(torch.optim.Optimizer):
     """Allocates what bitsandbytes' Adam does, without the package. It updates nothing."""
 
-    def __init__(self, parameters: list[Parameter], narrow: set[Parameter], paged: bool) -> None:
+    def __init__(self, parameters: list[Parameter], in_8_bits: set[Parameter], paged: bool) -> None:
         super().__init__(parameters, {})
-        self._narrow, self._paged = narrow, paged
+        self._in_8_bits, self._paged = in_8_bits, paged
         self.paged_bytes = 0  # in CUDA's managed memory, outside torch's allocator
 
     def step(self, closure: Any = None) -> Any:
@@ -32,8 +32,8 @@ class BitsAndBytesAdam(torch.optim.Optimizer):
 
     def _moment(self, parameter: Parameter) -> list[torch.Tensor]:
         count = parameter.numel()
-        narrow = parameter in self._narrow and count >= SMALLEST_8BIT
-        values, scales = (count, 4 * -(-count // STATE_BLOCK)) if narrow else (4 * count, 0)
+        is_8_bit = parameter in self._in_8_bits and count >= SMALLEST_8BIT
+        values, scales = (count, 4 * -(-count // STATE_BLOCK)) if is_8_bit else (4 * count, 0)
         if self._paged and count >= SMALLEST_PAGED:
             self.paged_bytes += values
             values = 0
@@ -45,10 +45,10 @@ def make_optimizer(
 ) -> torch.optim.Optimizer:
     name = run.optimizer
     if name.endswith("bit"):
-        narrow = set(parameters) if name.endswith("8bit") else set()
+        in_8_bits = set(parameters) if name.endswith("8bit") else set()
         if run.loop.spares_embeddings:
-            narrow -= {m.weight for m in model.modules() if isinstance(m, torch.nn.Embedding)}
-        return BitsAndBytesAdam(parameters, narrow, paged="paged" in name)
+            in_8_bits -= {m.weight for m in model.modules() if isinstance(m, torch.nn.Embedding)}
+        return BitsAndBytesAdam(parameters, in_8_bits, paged="paged" in name)
     if name == "adamw-fused":
         return torch.optim.AdamW(parameters, fused=True)
     if name.startswith("adamw"):

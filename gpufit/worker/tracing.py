@@ -31,7 +31,7 @@ def trace(request: Request) -> Trace:
         if request.stage == "eval":
             training.evaluate(run.micro_batch)
         else:
-            for _ in range(1 if _starts_afresh(run) else STEPS):
+            for _ in range(1 if _second_step_repeats_first(run) else STEPS):
                 recorder.begin_step()
                 training.step()
     taken = replace(
@@ -40,18 +40,20 @@ def trace(request: Request) -> Trace:
         paged_bytes=training.paged_bytes,
         batch_norm=any(isinstance(module, _BatchNorm) for module in workload.model.modules()),
     )
-    if request.stage == "train" and _starts_afresh(run):
+    if request.stage == "train" and _second_step_repeats_first(run):
         again = taken.without(taken.survivors()).events
         return replace(taken, events=taken.events + again, last_step=len(taken.events))
     # What outlasts an evaluation, the weights above all, is there from the training before it.
     return taken.without(taken.survivors()) if request.stage == "eval" else taken
 
 
-def _starts_afresh(run: Run) -> bool:
-    """Whether a step hands on only what lasts for good. The second step is then the first again,
-    less the making of those things, and need not be run."""
+def _second_step_repeats_first(run: Run) -> bool:
+    """Return whether a step keeps only tensors that are never freed, such as optimizer state.
+
+    The second step is then the first without those allocations, and need not be run.
+    """
     leaves_nothing = run.loop.zero_grad == "after-step" and run.loop.outputs_until == "backward"
     holds_inputs = run.quantization is not None and run.quantization.holds_inputs
     renews_state = run.optimizer == "adafactor"
-    is_known = isinstance(run.model, TransformersModel)
-    return is_known and leaves_nothing and not (holds_inputs or renews_state)
+    is_transformers = isinstance(run.model, TransformersModel)
+    return is_transformers and leaves_nothing and not (holds_inputs or renews_state)

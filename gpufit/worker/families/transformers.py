@@ -36,7 +36,7 @@ _AUTO_CLASSES: dict[Task, str] = {
     "feature-extraction": "AutoModel",
 }
 # Keys of a config.json that name code to fetch, or packages that need a GPU.
-_NOT_DATA = ("auto_map", "custom_pipelines", "quantization_config")
+_IGNORED_KEYS = ("auto_map", "custom_pipelines", "quantization_config")
 
 
 def build(source: TransformersModel, run: Run) -> Workload:
@@ -65,7 +65,7 @@ def build(source: TransformersModel, run: Run) -> Workload:
 
 
 def _config(source: TransformersModel, run: Run) -> Any:
-    values = json.loads(source.config_json, object_hook=_only_data)
+    values = json.loads(source.config_json, object_hook=_without_code_keys)
     kind = values.get("model_type")
     if kind not in transformers.CONFIG_MAPPING:
         raise EstimateError(
@@ -93,11 +93,11 @@ def _set_depth(values: dict[str, Any], kind: str, layers: int) -> None:
         values["attention_types"] = [[["global"], layers]]
 
 
-def _only_data(values: dict[str, Any]) -> dict[str, Any]:
+def _without_code_keys(values: dict[str, Any]) -> dict[str, Any]:
     return {
         key: value
         for key, value in values.items()
-        if key not in _NOT_DATA and "_implementation" not in key
+        if key not in _IGNORED_KEYS and "_implementation" not in key
     }
 
 

@@ -87,7 +87,7 @@ def _failure(what: str, error: BaseException) -> GpufitError:
     own = [frame for frame in frames if not re.search(r"-packages|importlib|^<", frame.filename)]
     place = f" at {Path(own[-1].filename).name}:{own[-1].lineno}" if own else ""
     message = f"{what} raised {type(error).__name__}{place}: {error}"
-    return GpufitError(message, "Mend the code, or correct --workload.")
+    return GpufitError(message, "Fix the code, or correct --workload.")
 
 
 def _at_lengths(workload: Workload, input_length: int, output_length: int | None) -> Workload:

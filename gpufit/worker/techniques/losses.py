@@ -13,7 +13,7 @@ from torch.nn.functional import cross_entropy
 from gpufit.core.run import Head, Run
 from gpufit.core.workload import Workload
 
-CHUNKS = 8  # torchtune's and axolotl's default
+CHUNKS = 8  # the default of torchtune and axolotl
 SLICE = 128  # LitGPT's chunk size
 # TRL's kernels/chunked_logprob.py
 TILE_TOKENS = 4096

@@ -75,7 +75,9 @@ def _replace_layers(model: nn.Module, layers: list[Any], make: Callable[[Any], n
                 setattr(parent, name, replacements[child])
 
 
-def _bitsandbytes_layers(how: Quantization, device: torch.device) -> Callable[[Any], nn.Module]:
+def _bitsandbytes_layers(
+    quantization: Quantization, device: torch.device
+) -> Callable[[Any], nn.Module]:
     """Return a function that makes bitsandbytes' layer for a linear layer, with random weights."""
     import bitsandbytes
 
@@ -90,12 +92,12 @@ def _bitsandbytes_layers(how: Quantization, device: torch.device) -> Callable[[A
         values = random_weight(shape, layer.weight.dtype)
         empty = {"input_features": shape[1], "output_features": shape[0], "device": "meta"}
         # As when a checkpoint is loaded, a weight is quantized as it goes to the device.
-        if how.bits == 8:
+        if quantization.bits == 8:
             new = bnb.Linear8bitLt(**empty, has_fp16_weights=False, threshold=OUTLIER_THRESHOLD)
             new.weight = bnb.Int8Params(values, False, has_fp16_weights=False).to(device)
         else:
-            storage = {"compress_statistics": how.double, "quant_type": "nf4"}
-            new = bnb.Linear4bit(**empty, **storage, compute_dtype=DTYPES[how.compute])
+            storage = {"compress_statistics": quantization.double, "quant_type": "nf4"}
+            new = bnb.Linear4bit(**empty, **storage, compute_dtype=DTYPES[quantization.compute])
             new.weight = bnb.Params4bit(values, False, **storage).to(device)
         new.bias = layer.bias
         return new

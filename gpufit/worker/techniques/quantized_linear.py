@@ -43,8 +43,8 @@ def quantize(layer: Any, quantization: Quantization) -> None:
         if quantization.bits == 8:
             output = _Product8.apply(hidden, shape)
         else:
-            narrow = hidden.to(DTYPES[quantization.compute])
-            output = _Product4.apply(narrow, shape, quantization).to(hidden.dtype)
+            cast = hidden.to(DTYPES[quantization.compute])
+            output = _Product4.apply(cast, shape, quantization).to(hidden.dtype)
         return output
 
     layer.forward = forward
@@ -61,9 +61,11 @@ class _Product4(torch.autograd.Function):
     """bitsandbytes' MatMul4Bit: the weight is unpacked afresh for each pass."""
 
     @staticmethod
-    def forward(ctx: Any, hidden: torch.Tensor, shape: torch.Size, how: Quantization) -> Any:
-        ctx.weight = shape, how.double
-        ctx.held = hidden.detach() if how.holds_inputs else None
+    def forward(
+        ctx: Any, hidden: torch.Tensor, shape: torch.Size, quantization: Quantization
+    ) -> Any:
+        ctx.weight = shape, quantization.double
+        ctx.held = hidden.detach() if quantization.holds_inputs else None
         return nn.functional.linear(hidden, _dequantized(hidden, *ctx.weight))
 
     @staticmethod
