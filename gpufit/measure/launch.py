@@ -8,24 +8,20 @@ import re
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from gpufit.measure.signatures import shows_out_of_memory
+from gpufit.core.doubts import Doubt
+from gpufit.measure.signatures import shows_host_out_of_memory, shows_out_of_memory
+from gpufit.measure.trackers import without_trackers
 from gpufit.measure.trial import Measurement
 
 HANDSHAKE_SECONDS = 30
+POLL_SECONDS = 0.02  # a process fills a few hundred MiB of memory in this time
 SHOWN_LINES = 12
 
 _HOOK = Path(__file__).parent / "hook"
-_NO_TRACKERS = {
-    "WANDB_MODE": "disabled",
-    "COMET_MODE": "DISABLED",
-    "NEPTUNE_MODE": "debug",
-    "CLEARML_OFFLINE_MODE": "1",
-    "DISABLE_MLFLOW_INTEGRATION": "TRUE",
-}
 
 # Where a launcher starts its own account of a child's failure, which buries the child's.
 _LAUNCHER = re.compile(
@@ -46,25 +42,40 @@ class Orders:
     ddp: bool = False
     timed: bool = False
     smaller_batch_passed: bool = False
+    search_began: float = field(default_factory=time.time)  # older files are the user's
 
 
 def launch(command: Sequence[str], folder: Path, orders: Orders) -> Measurement:
-    """`folder` is the trial's own, and takes its temporary files."""
-    from gpufit.measure.processes import ProcessTree  # psutil would slow every other command
+    """Return what the command's trial found. `folder` is the trial's own, for temporary files."""
+    measurement = _supervise(command, folder, orders)
+    return replace(
+        measurement,
+        spared=_logged_paths(folder / "spared.log"),
+        created=_logged_paths(folder / "created.log"),
+    )
+
+
+def _supervise(command: Sequence[str], folder: Path, orders: Orders) -> Measurement:
+    # These import psutil, which would slow every other command.
+    from gpufit.measure.host import HostMemory
+    from gpufit.measure.processes import ProcessTree
 
     (reports_folder := folder / "reports").mkdir()
-    tree = ProcessTree(command, _environment(folder, reports_folder, orders))
+    host = HostMemory()
+    tree = ProcessTree(command, _environment(folder, reports_folder, orders), folder)
     started = time.monotonic()
     try:
         while True:
             status, reports = tree.status(), _read(reports_folder)
-            if measurement := _concluded(reports, orders):
+            if measurement := _refused(reports, orders) or _concluded(status, reports, orders):
                 return measurement
+            if host.is_running_out():
+                return _host_ran_out(orders)
             waited = time.monotonic() - started
             is_unhooked = waited > HANDSHAKE_SECONDS and not reports
             if status is not None or is_unhooked or waited > orders.timeout:
                 break
-            time.sleep(0.05)
+            time.sleep(POLL_SECONDS)
     finally:
         tree.kill()
     return _failed(status, reports, tree.output, orders)
@@ -74,8 +85,7 @@ def _environment(folder: Path, reports_folder: Path, orders: Orders) -> dict[str
     for_hook = {**vars(orders), "device": "cuda" if orders.gpu else "cpu"}
     search_path = filter(None, [str(_HOOK), os.environ.get("PYTHONPATH")])
     return {
-        **os.environ,
-        **_NO_TRACKERS,
+        **without_trackers(os.environ, folder),
         **dict.fromkeys(["TMPDIR", "TEMP", "TMP"], str(folder)),
         "GPUFIT_TRIAL": json.dumps({**for_hook, "folder": str(reports_folder)}),
         "PYTHONPATH": os.pathsep.join(search_path),
@@ -93,22 +103,77 @@ def _read(folder: Path) -> Reports:
     return reports
 
 
-def _concluded(reports: Reports, orders: Orders) -> Measurement | None:
+def _logged_paths(log: Path) -> frozenset[Path]:
+    entries = log.read_bytes().split(b"\0")[:-1] if log.exists() else []
+    return frozenset(Path(os.fsdecode(entry)) for entry in entries)
+
+
+def _refused(reports: Reports, orders: Orders) -> Measurement | None:
+    """Return the error of a trial that did something other than train where it was told to."""
+    for report in reports:
+        if report["state"] == "uploading":
+            problem = f"the command called {report['function']}, to change the Hugging Face Hub"
+            hint = "It was stopped before that. Turn the upload off for the search."
+        elif report["state"] == "overflowing":
+            problem = f"the GradScaler skipped {report['skipped']} steps, as gradients overflowed"
+            hint = (
+                "The optimizer's step was not measured. Check the loss, or train in bf16 or fp32."
+            )
+        elif _is_on_another_gpu(report, orders):
+            problem = f"the command chose GPU {report['gpus']} itself, in place of {orders.gpu}"
+            hint = "Give that GPU as --device, or let the command keep CUDA_VISIBLE_DEVICES."
+        else:
+            continue
+        return Measurement("error", problem=problem, hint=hint)
+    return None
+
+
+def _is_on_another_gpu(report: dict[str, Any], orders: Orders) -> bool:
+    """A script may set the variable itself, and `deepspeed --num_gpus` disregards it."""
+    chosen, used = (orders.gpu or "").split(",")[0], report.get("gpus") or ""
+    numbers = re.findall(r"\d+", used) if re.fullmatch(r"[\d, ]+", used) else [chosen]
+    return chosen.isdecimal() and report.get("rank") == 0 and chosen not in numbers
+
+
+def _concluded(status: int | None, reports: Reports, orders: Orders) -> Measurement | None:
     if any(report["state"] == "oom" for report in reports):
         return Measurement("oom")
-    done = [report for report in reports if report["state"] == "done"]
-    if not done or len(done) < done[0]["ranks"] or any(r["state"] == "training" for r in reports):
+    trainers = [report for report in reports if report["state"] != "started"]
+    final_states = ("done", "awaiting") if status == 0 else ("done",)
+    if not trainers or any(report["state"] not in final_states for report in trainers):
         return None
-    if any(report["off_device"] for report in done):
+    if len(trainers) < trainers[0]["ranks"]:
+        return None
+    if any(report["off_device"] for report in trainers):
         problem = "the program trained without the GPU, so nothing was measured"
         return Measurement("error", problem=problem, hint="Check its torch, or use --device cpu.")
-    worst = {name: max(report[name] for report in done) for name in done[0]}
+    worst = {name: max(report[name] for report in trainers) for name in _FIGURES}
+    idle = dict.fromkeys((name, size) for report in trainers for name, size in report["idle"])
     # Windows spills into system memory where others fail, and a script can lift the cap.
     return Measurement(
         "ok" if worst["reserved"] <= orders.cap else "oom",
-        **{name: worst[name] for name in _FIGURES},
-        seconds=tuple(max((report["seconds"] for report in done), key=sum)),
+        **worst,
+        seconds=tuple(max((report["seconds"] for report in trainers), key=sum)),
+        doubts=tuple(_idle_optimizer(name, size) for name, size in idle),
     )
+
+
+def _idle_optimizer(name: str, parameters: int) -> Doubt:
+    message = (
+        f"The command created an optimizer ({name}, {parameters:,} parameters) that never stepped "
+        "in a trial, so its state and gradients are not measured. Make it start at once, or "
+        "raise --steps."
+    )
+    return Doubt(message, "adds")
+
+
+def _host_ran_out(orders: Orders) -> Measurement:
+    """Only after a smaller batch has passed is it known that the batch is the cause."""
+    if orders.smaller_batch_passed:
+        return Measurement("oom", host_ran_out=True)
+    problem = "the trial ran out of this machine's main memory, and was stopped"
+    hint = "Close other programs, or begin with a smaller batch: --start."
+    return Measurement("error", host_ran_out=True, problem=problem, hint=hint)
 
 
 def _failed(status: int | None, reports: Reports, output: str, orders: Orders) -> Measurement:
@@ -116,6 +181,8 @@ def _failed(status: int | None, reports: Reports, output: str, orders: Orders) -
     last_lines = "\n".join(_LAUNCHER.split(output)[0].strip().splitlines()[-SHOWN_LINES:])[-2000:]
     if status and shows_out_of_memory(output, orders.smaller_batch_passed):
         return Measurement("oom")
+    if status and shows_host_out_of_memory(output):
+        return _host_ran_out(orders)
     if status in (-9, 137):
         problem = "the trial was killed, perhaps by the system for lack of main memory"
         return Measurement("error", problem=problem, hint="A lower --max avoids large batches.")

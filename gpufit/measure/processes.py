@@ -1,38 +1,74 @@
-"""A command's whole tree of processes: its output, and its end."""
+"""A command's whole tree of processes: its output, and its end, even if gpufit is killed."""
 
 from __future__ import annotations
 
 import os
+import shutil
 import subprocess
+import sys
 import threading
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
+from typing import Any
 
 import psutil
 
 from gpufit.core.errors import GpufitError
 
 KEPT_OUTPUT_BYTES = 1 << 16
+EXIT_SECONDS = 10  # for killed processes to go
+# Every process of a trial inherits this variable, whose value no other trial has.
+MARK = "GPUFIT_TRIAL"
+
+# Ctrl-C must reach gpufit alone, or the script would run its own clean-up code.
+_OWN_SESSION: dict[str, Any] = {
+    "start_new_session": os.name != "nt",
+    "creationflags": getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+}
+_START_GUARD = (
+    "import sys; sys.path[:] = sys.argv[3:]; "
+    "from gpufit.measure.processes import guard; guard(*sys.argv[1:3])"
+)
 
 
 class ProcessTree:
-    def __init__(self, command: Sequence[str], environment: Mapping[str, str]) -> None:
+    """If gpufit dies before it calls `kill`, a guard process does that and removes `folder`."""
+
+    def __init__(
+        self, command: Sequence[str], environment: Mapping[str, str], folder: Path
+    ) -> None:
+        self._mark = environment[MARK]
+        self._tail = b""
+        self._pipe, write_end = os.pipe()
+        self._guard = subprocess.Popen(
+            [sys.executable, "-c", _START_GUARD, self._mark, folder, *filter(None, sys.path)],
+            stdin=subprocess.PIPE,
+            # It only holds the pipe open: a broken one would run the script's `finally` blocks.
+            stdout=self._pipe,
+            stderr=subprocess.DEVNULL,
+            bufsize=0,
+            **_OWN_SESSION,
+        )
         try:
             self._root = subprocess.Popen(
                 command,
                 env=environment,
                 stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
+                stdout=write_end,
                 stderr=subprocess.STDOUT,
-                # Ctrl-C must reach gpufit alone, or the script would run its own clean-up code.
-                start_new_session=os.name != "nt",
-                creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+                **_OWN_SESSION,
             )
         except OSError as error:
+            self._dismiss_guard()
+            os.close(self._pipe)
             message = f"{command[0]} cannot be started: {error.strerror}"
             raise GpufitError(message, "Correct --run. It is not given to a shell.") from None
-        self._mark = environment["GPUFIT_TRIAL"]
-        self._tail = b""
+        finally:
+            os.close(write_end)
+        assert self._guard.stdin
+        self._guard.stdin.write(str(self._root.pid).encode())
         self._reader = threading.Thread(target=self._read, daemon=True)
         self._reader.start()
 
@@ -44,42 +80,66 @@ class ProcessTree:
         return self._tail.decode(errors="replace")
 
     def kill(self) -> None:
-        """All are suspended first, so that none sees another die and reacts to it."""
-        members: list[psutil.Process] = []
-        while new := [process for process in self._members() if process not in members]:
-            members += new
-            for process in new:
-                with suppress(psutil.Error):
-                    process.suspend()
-        # Once the others are gone, multiprocessing's tracker frees their semaphores and exits.
-        trackers = list(filter(_is_resource_tracker, members))
-        for process in members:
-            with suppress(psutil.Error):
-                process.resume() if process in trackers else process.kill()
+        _kill_trial(self._mark, self._root.pid)
         self._root.wait()
         self._reader.join(timeout=3)  # it ends when the last process has closed the pipe
-        for process in trackers:
-            with suppress(psutil.Error):
-                process.kill()
+        self._dismiss_guard()
 
-    def _members(self) -> list[psutil.Process]:
-        """The descendants, and orphans too, which are known by their environment."""
-        members = []
-        if self.status() is None:
-            with suppress(psutil.Error):
-                root = psutil.Process(self._root.pid)
-                members = [root, *root.children(recursive=True)]
-        for process in psutil.process_iter():
-            with suppress(psutil.Error, OSError):
-                if process.environ().get("GPUFIT_TRIAL") == self._mark and process not in members:
-                    members.append(process)
-        return members
+    def _dismiss_guard(self) -> None:
+        self._guard.kill()
+        self._guard.communicate()
 
     def _read(self) -> None:
-        assert self._root.stdout
-        with self._root.stdout as pipe:
-            while chunk := os.read(pipe.fileno(), KEPT_OUTPUT_BYTES):
+        with os.fdopen(self._pipe, "rb", buffering=0) as pipe:
+            while chunk := pipe.read(KEPT_OUTPUT_BYTES):
                 self._tail = (self._tail + chunk)[-KEPT_OUTPUT_BYTES:]
+
+
+def guard(mark: str, folder: str) -> None:
+    """Clean up after a trial once stdin closes, which it does however gpufit ends."""
+    root = sys.stdin.read()
+    _kill_trial(mark, int(root) if root else None)
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def _kill_trial(mark: str, root: int | None) -> None:
+    """All are suspended first, so that none sees another die and reacts to it."""
+    members: set[psutil.Process] = set()
+    while new := _members(mark, root) - members:
+        members |= new
+        for process in new:
+            with suppress(psutil.Error):
+                process.suspend()
+    # Once the others are gone, multiprocessing's tracker frees their semaphores and exits.
+    trackers = set(filter(_is_resource_tracker, members))
+    for process in members:
+        with suppress(psutil.Error):
+            process.resume() if process in trackers else process.kill()
+    _wait_for(members)
+    for process in trackers:
+        with suppress(psutil.Error):
+            process.kill()
+
+
+def _members(mark: str, root: int | None) -> set[psutil.Process]:
+    """Return the descendants, and the orphans, which are known by their session or environment."""
+    members: set[psutil.Process] = set()
+    for process in psutil.process_iter():
+        with suppress(psutil.Error, OSError):
+            in_session = os.name != "nt" and os.getsid(process.pid) == root
+            if process not in members and (in_session or process.environ().get(MARK) == mark):
+                members.add(process)
+                members.update(process.children(recursive=True))
+    return members
+
+
+def _wait_for(processes: set[psutil.Process]) -> None:
+    """Until a process is gone it holds its GPU memory, which the next trial needs."""
+    deadline = time.monotonic() + EXIT_SECONDS
+    for process in processes:
+        with suppress(psutil.Error):
+            while process.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
+                time.sleep(0.005)
 
 
 def _is_resource_tracker(process: psutil.Process) -> bool:

@@ -1,4 +1,4 @@
-"""Tell from the output of a process that crashed whether the GPU ran out of memory.
+"""Tell from the output of a process that crashed whether it ran out of memory.
 
 torch's own OutOfMemoryError never gets this far: the hook reports it as it is made.
 """
@@ -22,16 +22,28 @@ _POSSIBLE = re.compile(
     r"|CUDA driver error: device not ready",
     re.IGNORECASE,
 )
+_HOST = re.compile(
+    r"DefaultCPUAllocator: (can't allocate|not enough) memory|std::bad_alloc"
+    r"|(\b|_Array)MemoryError\b|\[Errno 12\]"
+)
 
 
 def shows_out_of_memory(output: str, smaller_batch_passed: bool) -> bool:
-    # Only the crash counts, not advice or warnings that were printed before it.
+    crash = _crash_in(output)
+    return bool(_CERTAIN.search(crash) or (smaller_batch_passed and _POSSIBLE.search(crash)))
+
+
+def shows_host_out_of_memory(output: str) -> bool:
+    return bool(_HOST.search(_crash_in(output)))
+
+
+def _crash_in(output: str) -> str:
+    """Return the crash alone, without advice or warnings that were printed before it."""
     _, traceback, crash = output.partition("Traceback (most recent call last)")
     lines = (crash if traceback else output).splitlines()
     # A traceback's source lines are indented, and may merely mention the words.
-    evidence = "\n".join(
+    return "\n".join(
         line
         for line in (lines if traceback else lines[-5:])
         if not re.match(r"(\[\w+\]:)?  ", line)
     )
-    return bool(_CERTAIN.search(evidence) or (smaller_batch_passed and _POSSIBLE.search(evidence)))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from math import ceil
+from math import ceil, inf
 
 from gpufit.core.results import Ending
 from gpufit.measure.options import SearchOptions
@@ -17,8 +17,9 @@ FIRST_SIZE = 2
 FIRST_RETREAT = 0.05
 # Cross-entropy's backward holds two more tensors of the size of the one that forward saved.
 BACKWARD_OVER_FORWARD = 3
-# The most by which one trial may multiply the batch, however flat the line.
-LONGEST_LEAP = 1000
+# The most by which one trial may multiply the batch, however flat the line: the host has to load
+# that batch before the device can refuse it.
+LONGEST_LEAP = 16
 
 
 @dataclass
@@ -78,7 +79,7 @@ class Search:
     def _guided(self) -> float:
         if self.best is None:
             return self._retreat()
-        estimate = self._estimate(sorted(self.passed)[-2:])
+        estimate = min(self._estimate(sorted(self.passed)[-2:]), LONGEST_LEAP * self.best)
         if self.failed and estimate >= min(self.failed):  # the line has been shown wrong
             return max(self._retreat(), self._blind())
         # Where a failure just beyond the estimate would end the search, go for that failure.
@@ -114,6 +115,5 @@ class Search:
 
     def _crossing(self, low: int, at_low: int, high: int, at_high: int) -> float:
         if at_high <= at_low:
-            return LONGEST_LEAP * high
-        steps = (self.cap - at_high) * (high - low) / (at_high - at_low)
-        return min(high + steps, LONGEST_LEAP * high)
+            return inf
+        return high + (self.cap - at_high) * (high - low) / (at_high - at_low)

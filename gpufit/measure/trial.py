@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from pathlib import Path
 
+from gpufit.core.doubts import Doubt
 from gpufit.core.results import Outcome
 
 
@@ -20,6 +22,10 @@ class Measurement:
     forward: int = 0  # what was alive when backward began
     fixed: int = 0  # what does not depend on the batch: weights and optimizer state
     seconds: tuple[float, ...] = ()  # for each step but the first
+    doubts: tuple[Doubt, ...] = ()
+    host_ran_out: bool = False  # an "oom" of main memory, which says nothing about the device
+    spared: frozenset[Path] = frozenset()  # files of the user's that it tried to change
+    created: frozenset[Path] = frozenset()  # files that it made outside its own folder
     problem: str = ""  # of a timeout or an error
     hint: str = ""
 

@@ -53,9 +53,19 @@ def _train(run: Run, device: str, steps: int, stage: str) -> None:
     training = Training(workload, run, device, Observer())
     for _ in range(steps):
         training.step()
+    if watcher.skipped_steps:  # random weights overflowed in fp16, and their values do not matter
+        for parameter in workload.model.parameters():
+            if parameter.requires_grad:
+                parameter.register_post_accumulate_grad_hook(_zero_gradient)
+        for _ in range(steps):
+            training.step()
     evaluation = partial(training.evaluate, run.eval_batch or run.micro_batch)
     if stage == "eval":
         watcher.evaluate(evaluation)
     else:
         evaluation()
     watcher.finish()
+
+
+def _zero_gradient(parameter: Any) -> None:
+    parameter.grad.zero_()

@@ -5,6 +5,8 @@ import psutil
 import pytest
 
 import gpufit
+from gpufit.core.units import MIB
+from gpufit.measure.launch import Orders, launch
 
 LOOP = """
 import json, os, sys, time, torch
@@ -45,6 +47,18 @@ def command(write):
         return [sys.executable, str(write(LOOP + code, "train.py")), "{config}"]
 
     return make
+
+
+@pytest.fixture
+def trial(command, write, tmp_path_factory):
+    """Runs one trial of that command, at a batch of 2."""
+
+    def run(code, cap_mib=10, gpu=None, **orders):
+        words = [*command(code)[:-1], str(write({"batch_size": 2}))]
+        chosen = Orders(gpu, cap_mib * MIB, steps=2, timeout=120, **orders)
+        return launch(words, tmp_path_factory.mktemp("trial"), chosen)
+
+    return run
 
 
 @pytest.fixture

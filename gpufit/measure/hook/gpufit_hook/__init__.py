@@ -1,15 +1,20 @@
-"""Wait for a process to import torch, and then watch its training."""
+"""Keep a process from leaving traces, wait for it to import torch, and watch its training."""
 
 from __future__ import annotations
 
-import importlib.util
 import json
 import os
 import sys
+from contextlib import suppress
+from functools import partial
 from operator import attrgetter
+from pathlib import Path
 from typing import Any
 
+from .files import FileGuard
+from .imports import after_import
 from .report import Report
+from .trackers import refuse_uploads, silence_trackers
 
 # Needed only once training has begun, when the script could swallow the error.
 _LATE_NAMES = ("Tensor.register_post_accumulate_grad_hook", "UntypedStorage._cdata")
@@ -18,13 +23,20 @@ watcher: Any = None
 
 
 def start() -> None:
-    if "GPUFIT_TRIAL" in os.environ:
-        orders = json.loads(os.environ["GPUFIT_TRIAL"])
-        Report(orders["folder"]).write(state="started")
-        sys.meta_path.insert(0, _AfterTorch(orders))
+    if "GPUFIT_TRIAL" not in os.environ:
+        return
+    orders = json.loads(os.environ["GPUFIT_TRIAL"])
+    report, folder = Report(orders["folder"]), Path(orders["folder"]).parent
+    report.write(state="started")
+    with suppress(OSError):  # if Linux must kill something for lack of memory, let it be this
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    silence_trackers(folder)
+    refuse_uploads(report)
+    FileGuard(folder, orders["search_began"]).install()
+    after_import("torch", partial(_watch, orders))
 
 
-def _watch(torch: Any, orders: dict[str, Any]) -> None:
+def _watch(orders: dict[str, Any], torch: Any) -> None:
     """Or else end the process, which would train on without a cap and without an end."""
     global watcher
     try:
@@ -40,30 +52,3 @@ def _watch(torch: Any, orders: dict[str, Any]) -> None:
             flush=True,
         )
         os._exit(1)
-
-
-class _AfterTorch:
-    """An import finder that leaves the finding to the others."""
-
-    def __init__(self, orders: dict[str, Any]) -> None:
-        self._orders = orders
-        self._finding = False
-
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
-        if name != "torch" or self._finding:
-            return None
-        self._finding = True
-        try:
-            spec: Any = importlib.util.find_spec(name)
-        finally:
-            self._finding = False
-        if spec is None or spec.loader is None:
-            return spec
-        execute = spec.loader.exec_module
-
-        def execute_and_watch(module: Any) -> None:
-            execute(module)
-            _watch(module, self._orders)
-
-        spec.loader.exec_module = execute_and_watch
-        return spec

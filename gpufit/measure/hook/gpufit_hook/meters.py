@@ -2,13 +2,24 @@
 
 from __future__ import annotations
 
+import io
+import os
+import re
+import sys
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
+
+# What an operation may take besides tensors: a kernel's scratch space, and its threads' stacks.
+SCRATCH_BYTES = (256 + 16 * (os.cpu_count() or 1)) << 20
+# From c10's alloc_cpu.cpp, from C++ and from oneDNN. torch gives these no type of their own.
+_REFUSED = re.compile(r"DefaultCPUAllocator|bad_alloc|could not create a (primitive$|memory)")
 
 
 class CudaMeter:
@@ -64,13 +75,16 @@ class CpuMeter(TorchDispatchMode):
         return False  # skipping it would first import it, in the middle of another import
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **(kwargs or {}))
+        # A loader's worker inherits the meter, but prepares data that a GPU would not yet hold.
+        if not self._cap or torch.utils.data.get_worker_info():
+            return func(*args, **(kwargs or {}))
+        with _allocating_at_most(self._cap - self._bytes + SCRATCH_BYTES):
+            result = func(*args, **(kwargs or {}))
         for tensor in tree_leaves((args, result)):
             if type(tensor) in _PLAIN and tensor.is_cpu and tensor.layout == torch.strided:
                 self._follow(tensor.untyped_storage())
         self._peak = max(self._peak, self._bytes)
-        # A loader's worker inherits the meter, but prepares data that a GPU would not yet hold.
-        if self._cap and self._bytes > self._cap and not torch.utils.data.get_worker_info():
+        if self._bytes > self._cap:
             raise torch.cuda.OutOfMemoryError(f"over the cap of {self._cap} bytes")
         return result
 
@@ -97,3 +111,28 @@ class CpuMeter(TorchDispatchMode):
 
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
+
+
+@contextmanager
+def _allocating_at_most(size: int) -> Iterator[None]:
+    """Have the system refuse more, so that a huge tensor is never made. Only Linux can."""
+    if sys.platform != "linux":
+        yield
+        return
+    import resource
+
+    limits = resource.getrlimit(resource.RLIMIT_DATA)
+    with io.FileIO("/proc/self/statm") as statistics:
+        limit = int(statistics.read().split()[5]) * resource.getpagesize() + size
+    limit = min([limit, *(given for given in limits if given != resource.RLIM_INFINITY)])
+    resource.setrlimit(resource.RLIMIT_DATA, (limit, limits[1]))
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        if isinstance(error, RuntimeError) and not _REFUSED.search(str(error)):
+            raise
+    else:
+        return
+    finally:
+        resource.setrlimit(resource.RLIMIT_DATA, limits)
+    raise torch.cuda.OutOfMemoryError(f"an operation needs over {size} bytes")

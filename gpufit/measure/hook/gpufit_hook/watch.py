@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import time
 import weakref
@@ -22,6 +23,8 @@ LEAD_OVER_IDLE = 10
 # A trial goes on for up to this many steps, until one holds this share of what the first did.
 EXTRA_STEPS = 3
 FULL_BATCH = 0.99
+# Each skipped step halves the loss scale, from 2**16 as a rule. After this many, no scale helps.
+MOST_SKIPPED_STEPS = 40
 
 
 class Watcher:
@@ -37,6 +40,7 @@ class Watcher:
         self._stepping: list[Any] = []
         self._buckets: list[torch.Tensor] = []
         self._awaits_gradient = False
+        self.skipped_steps = 0
         self._times: list[float] = []
         self._bytes = dict.fromkeys(
             ("peak", "passes", "early", "forward", "first_forward", "fixed"), 0
@@ -44,6 +48,7 @@ class Watcher:
         _after(torch.optim.Optimizer, "__init__", self._register)
         # Making the error, rather than raising it, is the moment that no `except` can hide.
         _after(torch.cuda.OutOfMemoryError, "__init__", lambda _: self.finish("oom"))
+        self._count_skipped_steps()
         backward = torch.autograd.backward
 
         @wraps(backward)
@@ -57,6 +62,8 @@ class Watcher:
 
     def finish(self, state: str = "done") -> None:
         self._note()
+        if state == "done" and self._idle_optimizers():
+            gc.collect()  # one that the script has dropped will never step
         self._report.write_and_wait(state=state, **self._findings())
 
     def evaluate(self, evaluation: Any) -> None:
@@ -66,11 +73,46 @@ class Watcher:
         evaluation()
         self._note("passes", "early")
 
+    def _count_skipped_steps(self) -> None:
+        """A GradScaler skips the step when a gradient overflows, and then lowers its scale."""
+        scaler_class = getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.GradScaler
+        update = scaler_class.update
+
+        @wraps(update)
+        def update_and_count(scaler: Any, *args: Any, **kwargs: Any) -> None:
+            before = scaler.get_scale()
+            update(scaler, *args, **kwargs)
+            if scaler.get_scale() < before:
+                self.skipped_steps += 1
+                if self.skipped_steps == MOST_SKIPPED_STEPS and not self._has_stepped_enough():
+                    self.finish("overflowing")
+
+        setattr(scaler_class, "update", update_and_count)  # noqa: B010
+
+    def _has_stepped_enough(self) -> bool:
+        """Whether the optimizers that have stepped at all have done so often enough."""
+        counts = [count for count in self._steps.values() if count]
+        return not self._orders["steps"] or min(counts, default=0) >= self._orders["steps"]
+
+    def _idle_optimizers(self) -> list[tuple[str, int]]:
+        """Return the class of each that has not stepped, and how many parameters it trains."""
+        if not self._orders["steps"]:  # gpufit's own loop steps all that have gradients
+            return []
+        return [
+            (type(optimizer).__name__, sum(p.numel() for p in _parameters(optimizer)))
+            for optimizer, count in self._steps.items()
+            if not count
+        ]
+
     def _findings(self) -> dict[str, Any]:
         return {
             **self._bytes,
             "reserved": self._meter.reserved(),
             "steps": max(self._steps.values(), default=0),
+            "skipped": self.skipped_steps,
+            "idle": self._idle_optimizers(),
+            "gpus": os.environ.get("CUDA_VISIBLE_DEVICES"),
+            "rank": int(os.environ.get("LOCAL_RANK", 0)),
             "seconds": [end - start for start, end in zip(self._times, self._times[1:])],  # noqa: B905
             "ranks": int(os.environ.get("LOCAL_WORLD_SIZE", 1)),
             "off_device": self._on_cuda and not any(p.is_cuda for p in _parameters(*self._steps)),
@@ -136,6 +178,8 @@ class Watcher:
         is_typical = self._orders["timed"] or self._met_a_full_batch()
         if fewest >= wanted + (0 if is_typical else EXTRA_STEPS) or most >= LEAD_OVER_IDLE * wanted:
             self.finish()
+        if is_typical and self._has_stepped_enough():  # the script may end before the others step
+            self._report.write(state="awaiting", **self._findings())
 
 
 def _size(tensor: torch.Tensor) -> int:
