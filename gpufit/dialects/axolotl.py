@@ -199,7 +199,10 @@ def _without_bf16(setup: Setup) -> tuple[Changes, str]:
 
 
 def trial_overrides(setup: Setup, output: Path) -> Changes:
-    return {"output_dir": str(output)}  # it has its own keys for trackers
+    """A project's name is enough to switch its tracker on. `report_to` is not read."""
+    names = """wandb_project mlflow_experiment_name comet_project_name trackio_project_name
+    swanlab_project hub_model_id push_dataset_to_hub""".split()
+    return {**dict.fromkeys(names), "output_dir": str(output)}
 
 
 DIALECT = Dialect(

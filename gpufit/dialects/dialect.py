@@ -92,6 +92,7 @@ class Dialect:
     # Returns the key that may name a second file, which has to stay in step with this one.
     link: Callable[[Config], KeyPath | None] = lambda config: None
     # Returns what keeps a trial's output in the given folder, beyond keys with the usual names.
+    # A key that is given its own value is thereby marked as an input, and stays.
     trial_overrides: Callable[[Setup, Path], Changes] = _no_changes
     # Whether the rules of thumb may shorten samples and drop layers without being asked to.
     cuts_by_rule: bool = False

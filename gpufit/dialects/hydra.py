@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from pathlib import Path
 
-from gpufit.config.config import Config
+from gpufit.config.config import Changes, Config
 from gpufit.config.keys import Keys
 from gpufit.config.settings import Settings
 from gpufit.dialects import generic
+from gpufit.dialects.dialect import Setup
 
 _OVERRIDDEN = "Another Hydra fragment, or the command line, may override this file's values."
 
@@ -38,4 +40,11 @@ def as_fragment(settings: Settings) -> Settings:
     return replace(settings, warnings=[*settings.warnings, _OVERRIDDEN])
 
 
-DIALECT = replace(generic.DIALECT, name="hydra", detect=detect, read=read)
+def trial_overrides(setup: Setup, output: Path) -> Changes:
+    """Hydra makes a folder for each run. A file without a list of defaults may not be Hydra's."""
+    return {"hydra.run.dir": str(output)} if setup.config.has("defaults") else {}
+
+
+DIALECT = replace(
+    generic.DIALECT, name="hydra", detect=detect, read=read, trial_overrides=trial_overrides
+)

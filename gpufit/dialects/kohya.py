@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from gpufit.config.config import Changes, Config
 from gpufit.config.keys import Keys, Place
@@ -12,7 +13,7 @@ from gpufit.config.step import Step
 from gpufit.dialects.common.optimizers import is_32bit_adam
 from gpufit.dialects.common.repairs import bf16_repair
 from gpufit.dialects.dialect import BatchRules, Dialect, Offer, Setup
-from gpufit.documents import KeyPath
+from gpufit.documents import REMOVE, KeyPath
 
 NAMES = {
     "model": "pretrained_model_name_or_path",
@@ -140,6 +141,14 @@ def repairs(setup: Setup) -> list[Step]:
     return [bf16_repair(setup, changes)]
 
 
+def trial_overrides(setup: Setup, output: Path) -> Changes:
+    """These are removed, since the scripts take even an empty name for a name."""
+    unwanted = """huggingface_repo_id save_state_to_huggingface resume resume_from_huggingface
+    log_with wandb_api_key""".split()
+    keys = _flattened(setup.config)
+    return {keys[name]: REMOVE for name in unwanted if name in keys}
+
+
 DIALECT = Dialect(
     name="kohya",
     detect=detect,
@@ -148,4 +157,5 @@ DIALECT = Dialect(
     batch=BatchRules(sizes=_batch_sizes),
     repairs=repairs,
     link=link,
+    trial_overrides=trial_overrides,
 )

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 from dataclasses import replace
+from pathlib import Path
 
 from gpufit.config.config import Changes, Config
 from gpufit.config.keys import Keys, Place, Table, addable
 from gpufit.config.settings import Settings
 from gpufit.config.step import Step
 from gpufit.core.run import Loop
-from gpufit.dialects import generic
+from gpufit.dialects import generic, hydra
 from gpufit.dialects.common.devices import devices_in, to_one_device
 from gpufit.dialects.common.precision import LIGHTNING_PRECISIONS
 from gpufit.dialects.common.repairs import bf16_repair
@@ -139,6 +140,16 @@ def repairs(setup: Setup) -> list[Step]:
     return [bf16_repair(setup, _mixed(setup, "16"))]
 
 
+def trial_overrides(setup: Setup, output: Path) -> Changes:
+    """Loggers and callbacks stay, since modules rely on them, and default to this folder."""
+    config, block = setup.config, trainer_block(setup.config)
+    changes = hydra.trial_overrides(setup, output)
+    if not config.is_deferred(block):
+        changes[(*block, "default_root_dir")] = str(output)
+    resumed = (*block[:-1], "ckpt_path")
+    return {**changes, resumed: None} if config.is_on(resumed) else changes
+
+
 DIALECT = Dialect(
     name="lightning",
     detect=detect,
@@ -149,4 +160,5 @@ DIALECT = Dialect(
         changes=_batch_changes, eval_changes=_eval_changes, one_gpu_changes=_one_gpu_changes
     ),
     repairs=repairs,
+    trial_overrides=trial_overrides,
 )

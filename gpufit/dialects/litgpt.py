@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import replace
+from pathlib import Path
 
 from gpufit.config.config import Changes, Config
 from gpufit.config.keys import Keys, Place, addable, existing
@@ -194,6 +195,11 @@ def repairs(setup: Setup) -> list[Step]:
     return [bf16_repair(setup, {"precision": half})]
 
 
+def trial_overrides(setup: Setup, output: Path) -> Changes:
+    inputs: Changes = {"checkpoint_dir": setup.config.get("checkpoint_dir")}
+    return {**inputs, "out_dir": str(output), "logger_name": "csv"}
+
+
 DIALECT = Dialect(
     name="litgpt",
     detect=detect,
@@ -202,4 +208,5 @@ DIALECT = Dialect(
     levers={"precision": _precision, "optimizer": _optimizer, "quantize": _quantize},
     batch=BatchRules(changes=_batch_changes, one_gpu_changes=_one_gpu_changes),
     repairs=repairs,
+    trial_overrides=trial_overrides,
 )

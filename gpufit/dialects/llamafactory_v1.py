@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from pathlib import Path
 
 from gpufit.config.config import Changes, Config
 from gpufit.config.keys import Keys, addable, existing
@@ -72,6 +73,10 @@ def repairs(setup: Setup) -> list[Step]:
     return [bf16_repair(setup, {"bf16": False}, None)]
 
 
+def trial_overrides(setup: Setup, output: Path) -> Changes:
+    return {"output_dir": str(output)}
+
+
 DIALECT = Dialect(
     name="llamafactory-v1",
     detect=detect,
@@ -81,4 +86,5 @@ DIALECT = Dialect(
     batch=BatchRules(changes=_batch_changes, one_gpu_changes=_one_gpu_changes),
     options=OPTIONS,
     repairs=repairs,
+    trial_overrides=trial_overrides,
 )

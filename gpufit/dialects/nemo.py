@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from gpufit.config.config import Changes, Config
 from gpufit.config.keys import Place, existing
@@ -99,10 +100,20 @@ def _buckets(setup: Setup, values: Mapping[str, object]) -> Step | None:
     return setup.step("batch", changes, "experiment", "a batch for each length", [warning])
 
 
+def trial_overrides(setup: Setup, output: Path) -> Changes:
+    if not isinstance(manager := setup.config.get("exp_manager"), dict):
+        return {}
+    loggers = [name for name in manager if name.startswith("create_") and name.endswith("_logger")]
+    changes: Changes = {("exp_manager", name): False for name in loggers}
+    changes["exp_manager.create_checkpoint_callback"] = False
+    return {**changes, "exp_manager.exp_dir": str(output)}
+
+
 DIALECT = replace(
     lightning.DIALECT,
     name="nemo",
     detect=detect,
     read=read,
     batch=replace(lightning.DIALECT.batch, sizes=_batch_sizes, buckets=_buckets),
+    trial_overrides=trial_overrides,
 )

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 from dataclasses import replace
+from pathlib import Path
 
-from gpufit.config.config import Config
+from gpufit.config.config import Changes, Config
 from gpufit.config.keys import Keys, addable, existing
 from gpufit.config.settings import Settings, usual_settings
 from gpufit.config.step import Step
@@ -162,6 +163,16 @@ def repairs(setup: Setup) -> list[Step]:
     return [bf16_repair(setup, {"dtype": "fp32"}, None)]
 
 
+def trial_overrides(setup: Setup, output: Path) -> Changes:
+    config, weights = setup.config, "checkpointer.checkpoint_dir"
+    changes: Changes = {weights: config.get(weights)}  # it is only read
+    if config.has("metric_logger._component_"):
+        # It takes any other logger's arguments, and ignores them.
+        changes["metric_logger._component_"] = "torchtune.training.metric_logging.DiskLogger"
+        changes["metric_logger.log_dir"] = str(output)
+    return changes
+
+
 DIALECT = Dialect(
     name="torchtune",
     detect=detect,
@@ -175,4 +186,5 @@ DIALECT = Dialect(
     },
     options=OPTIONS,
     repairs=repairs,
+    trial_overrides=trial_overrides,
 )

@@ -88,7 +88,7 @@ def repairs(setup: Setup) -> list[Step]:
 
 
 def trial_overrides(setup: Setup, output: Path) -> Changes:
-    return {"project": str(output), "save": False}
+    return {"project": str(output), "save": False, "plots": False}
 
 
 DIALECT = Dialect(

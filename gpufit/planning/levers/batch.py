@@ -17,6 +17,8 @@ LEVER = Lever(
     affects="speed",
     summary="a smaller micro-batch with more accumulation; a smaller evaluation batch",
 )
+# In a trainer's DeepSpeed config. Unless "auto", it must be micro-batch x accumulation x ranks.
+_LINKED_TOTAL = "deepspeed.train_batch_size"
 
 
 def all_sizes(setup: Setup) -> Sequence[int]:
@@ -58,13 +60,16 @@ def resize(setup: Setup, size: int, affects_results: str | None = None) -> Step 
     return setup.step(LEVER.name, changes, "experiment" if why else "speed", reason, warnings)
 
 
-def _changes(setup: Setup, size: int) -> Changes:
-    settings, keys = setup.settings, setup.keys
+def _micro_batches(setup: Setup, size: int) -> Changes:
     changes: Changes = {
-        key: max((setup.config.count(key) or 1) * size // settings.micro_batch, 1)
-        for key in settings.other_batches
+        key: max((setup.config.count(key) or 1) * size // setup.settings.micro_batch, 1)
+        for key in setup.settings.other_batches
     }
-    changes[keys.slot("micro_batch")] = size
+    return {**changes, setup.keys.slot("micro_batch"): size}
+
+
+def _changes(setup: Setup, size: int) -> Changes:
+    settings, keys, changes = setup.settings, setup.keys, _micro_batches(setup, size)
     if settings.accumulates:
         changes[keys.slot("accumulation")] = settings.micro_batch * settings.accumulation // size
     return changes | setup.dialect.batch.changes(setup, size)
@@ -75,12 +80,15 @@ def at_size(setup: Setup, size: int) -> Setup:
 
     It is for a trial or a chart. Two micro-batches to a step need what any more do.
     """
-    keys, steps = setup.keys, min(setup.settings.accumulation, 2)
-    changes: Changes = {keys.slot("micro_batch"): size}
+    settings, keys, config = setup.settings, setup.keys, setup.config
+    steps, changes = min(settings.accumulation, 2), _micro_batches(setup, size)
     if keys.of("accumulation"):
         changes[keys.slot("accumulation")] = steps
     if keys.of("global_batch") not in (None, keys.of("micro_batch")):
-        changes[keys.slot("global_batch")] = size * steps * setup.settings.stated_world_size
+        changes[keys.slot("global_batch")] = size * steps * settings.world_size
+    if not config.is_deferred(_LINKED_TOTAL) and (total := config.count(_LINKED_TOTAL)):
+        ranks = max(total // (settings.micro_batch * settings.accumulation), 1)
+        changes[_LINKED_TOTAL] = size * steps * ranks
     return setup.edited(setup.step(LEVER.name, changes, "experiment").edits)
 
 
