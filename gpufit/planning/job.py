@@ -10,11 +10,12 @@ from gpufit.core.doubts import Doubt
 from gpufit.core.history import History
 from gpufit.devices import Target
 from gpufit.dialects.dialect import Setup
+from gpufit.documents import dotted
 from gpufit.planning.advice import advice_when_nothing_fits, what_would_fit
 from gpufit.planning.evaluator import Assess, Evaluator
-from gpufit.planning.levers import batch, seq_len
+from gpufit.planning.levers import HARMLESS, batch, seq_len
 from gpufit.planning.permissions import Permissions
-from gpufit.planning.plan import Plan
+from gpufit.planning.plan import Plan, permitted_step
 from gpufit.planning.planner import Planner
 from gpufit.planning.rules import apply_rules
 
@@ -109,9 +110,8 @@ class Job:
     def outcome(self, planner: Planner, plan: Plan) -> Outcome:
         """Returns the outcome of a plan that is within budget, grown if that was asked for."""
         evaluator, remarks = planner.evaluator, []
-        savings = ", ".join(plan.setup.settings.savings_without_keys)
-        if savings and any(step.affects == "experiment" for step in plan.steps):
-            remarks.append(f"The experiment would change less if your script used: {savings}.")
+        if any(step.affects == "experiment" for step in plan.steps):
+            remarks += self._ways_to_change_less(plan.setup)
         doubts = [d for step in plan.steps for d in step.doubts if not evaluator.runs_the_program]
         if self.grow and (doubts or evaluator.assess(plan.setup).verdict != "fits"):
             remarks.append(_CANNOT_GROW)
@@ -119,6 +119,19 @@ class Job:
             remarks += _limits_of_growth(planner, plan)
             plan = planner.grown(plan)
         return Outcome(plan, evaluator.assess, remarks, doubts)
+
+    def _ways_to_change_less(self, setup: Setup) -> list[str]:
+        ways = []
+        if savings := ", ".join(setup.settings.savings_without_keys):
+            ways.append(f"The experiment would change less if your script used: {savings}.")
+        steps = [permitted_step(setup, switch, self.permissions) for switch in HARMLESS]
+        unsure = [dotted(next(iter(step.edits))) for step in steps if step and step.doubts]
+        if unsure:
+            ways.append(
+                f"If your script reads {' or '.join(unsure)}, write that key in the file and "
+                "optimize again: the experiment may then change less."
+            )
+        return ways
 
     def remarks(self) -> list[str]:
         """Returns what a plan's reader should know about the file that it starts from."""

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from gpufit.config.step import Step
 from gpufit.core.bisection import largest
 from gpufit.planning.evaluator import Evaluator
 from gpufit.planning.levers import CUTS, HARMLESS, OPT_IN, batch
@@ -20,6 +21,7 @@ class Planner:
     permissions: Permissions
     may_cut: bool
     batch_affects_results: str | None = None  # what the model shows, beyond what the file does
+    sure_keys_only: bool = False  # it adds no key that the program may not read
 
     def plan(self, start: Plan) -> Plan | None:
         """Returns a plan within budget from the first tier that is enough."""
@@ -30,8 +32,12 @@ class Planner:
             is_ruled_out = all(self.evaluator.rules_out(p.setup) for p in self.leanest(option))
             if not is_ruled_out and (tuned := self._tune(option)):
                 return tuned
+        if not self.proves_too_big(start):
+            return None
         # Short of a cut, the opt-in levers were not enough. With one, all are worth having.
-        return self._cut(options[-1]) if self.proves_too_big(start) else None
+        # And where the experiment is cut in any case, the result should be sure to fit.
+        sure = replace(self, sure_keys_only=not self.evaluator.runs_the_program)
+        return sure._cut(sure._switched_on(start, OPT_IN)) or self._cut(options[-1])
 
     def fits(self, plan: Plan) -> bool:
         """Whether the plan is within budget by the figures, whatever the doubts about them."""
@@ -56,7 +62,7 @@ class Planner:
     def leanest(self, plan: Plan) -> list[Plan]:
         """Returns the plans that could need least in tier 1. Some levers can cost memory."""
         for switch in reversed(HARMLESS):
-            step = permitted_step(plan.setup, switch, self.permissions)
+            step = self._step(plan, switch)
             plan = plan.then(step if step and not step.can_cost else None)
         return [
             self._with_least_eval(self.with_batch(option, self._batch_sizes(option)[0]))
@@ -99,9 +105,13 @@ class Planner:
         larger = sizes[bisect_right(sizes, settings.micro_batch) :]
         return [size for size in larger if self.batch_is_harmless(plan, size)]
 
+    def _step(self, plan: Plan, switch: Switch) -> Step | None:
+        step = permitted_step(plan.setup, switch, self.permissions)
+        return None if step and step.doubts and self.sure_keys_only else step
+
     def _switched_on(self, plan: Plan, switches: Iterable[Switch]) -> Plan:
         for switch in switches:
-            plan = plan.then(permitted_step(plan.setup, switch, self.permissions))
+            plan = plan.then(self._step(plan, switch))
         return plan
 
     def _choices(self, plan: Plan, switches: Iterable[Switch]) -> list[Plan]:

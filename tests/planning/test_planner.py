@@ -112,3 +112,13 @@ def test_a_key_that_the_script_may_not_read_is_the_last_resort_short_of_a_cut():
     changed = plan(BARE, 4)
     assert changed["OPTIMIZATION.USE_GRADIENT_CHECKPOINTING"] is True
     assert "TRANSFORMER_CONFIG.MAX_SEQ_LENGTH" not in changed
+
+
+def test_a_cut_that_is_needed_in_any_case_rests_on_no_such_key():
+    changed = plan(BARE, 0.9)
+    assert changed == {
+        "TRANSFORMER_CONFIG.NUM_LAYERS": 7,
+        "TRANSFORMER_CONFIG.MAX_SEQ_LENGTH": 128,
+        "TRANSFORMER_CONFIG.BATCH_SIZE": 1,
+    }
+    assert "OPTIMIZATION.USE_GRADIENT_CHECKPOINTING" in plan(BARE, 0.09)
