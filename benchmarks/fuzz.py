@@ -84,6 +84,7 @@ def check_spans(kind: str, text: str, root) -> None:
             is_whole &= not (
                 node.tag or source.startswith(tuple("|>!")) or set(source) & set("*\r\n")
             )
+            is_whole &= source != "-"
             is_whole &= not node.bracketed or source.startswith(tuple("[{"))
         if is_whole:
             line = {"json": '{"v": %s}', "yaml": "v: %s", "toml": "v = %s"}[kind] % source

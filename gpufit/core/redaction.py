@@ -15,6 +15,7 @@ from gpufit.core.secret_names import (
     looks_random,
     names_a_service,
 )
+from gpufit.core.text import escape_bytes
 
 HIDDEN = "[hidden]"
 
@@ -53,8 +54,11 @@ def secrets_in(value: object, is_secret: bool = False) -> Iterator[str]:
 
 
 def redacted(text: str, secrets: Iterable[str] = ()) -> str:
-    """The text without the given secrets, and without anything that is named or shaped like one."""
-    text = _hide_known(text, secrets)
+    """The text without the given secrets, and without anything that is named or shaped like one.
+
+    It is meant to be shown, so bytes that are not UTF-8, which `print` refuses, become escapes.
+    """
+    text = escape_bytes(_hide_known(text, secrets))
     for shape in _SECRET_SHAPES:
         text = shape.sub(rf"\1{HIDDEN}", text)
     return _LONG_WORD.sub(_hide_if_random, _hide_named(text))

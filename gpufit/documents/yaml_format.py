@@ -92,6 +92,8 @@ class YamlEditor(Editor):
 
     def replace(self, parent: Node, entry: Entry, value: object) -> str:
         text, old = self.text, entry.node
+        if old.end == entry.key_end and isinstance(parent.value, dict):
+            return self._give_value(parent, entry, value)
         was_block = bool(old.entries) and not old.bracketed
         start = skip(_UP_TO_VALUE, text, entry.key_end) if was_block else old.start
         if value and isinstance(value, dict) and _takes_blocks(parent):
@@ -107,6 +109,14 @@ class YamlEditor(Editor):
         if old.tag and not was_block and not _keeps_tag(old, value):
             text = splice(text, *old.tag, "")
         return text
+
+    def _give_value(self, parent: Node, entry: Entry, value: object) -> str:
+        """For a key that is written without a colon, as in `{key}` or `? key`."""
+        new = f": {self.spell(value, parent)}"
+        if parent.bracketed:
+            return insert(self.text, entry.key_end, new)
+        indent = " " * column(self.text, parent.start)
+        return insert(self.text, line_end(self.text, entry.key_end), f"\n{indent}{new}")
 
     def add(self, parent: Node, key: KeyPath, value: object) -> str:
         if parent.bracketed:

@@ -88,15 +88,17 @@ class _Reader:
         at, tag = event.start_mark.index, None
         for _ in range(bool(event.anchor) + bool(event.tag)):
             if match := _TAG.match(self.text, at):
-                tag = match.span()
-            at = skip(_SPACE, self.text, match.end() if match else at + len(f"&{event.anchor}"))
+                tag, at = match.span(), match.end()
+            elif self.text.startswith("&", at):
+                at += len(f"&{event.anchor}")
+            at = skip(_SPACE, self.text, at)
         return at, tag
 
     def _scalar(self, event: Any, start: int, after: int) -> Node:
         value, end = event.value, event.end_mark.index
         if event.tag not in (None, "!"):
             value = yaml_scalars.read_tagged(event.tag, value)
-        elif not event.style:
+        elif not event.style or event.tag:  # after a bare `!`, PyYAML ignores quotes
             value = yaml_scalars.read_plain(value)
         if event.style in ("|", ">"):
             end = start + len(self.text[start:end].rstrip(" \r\n"))

@@ -130,12 +130,21 @@ def test_a_nested_secret_is_hidden_and_a_special_token_is_shown(write, name, tex
     assert "zq1" in result.output.read_text()
 
 
+def test_inspect_hides_the_password_in_a_models_url(cli, write):
+    config = write(
+        {"model_name_or_path": "https://me:zq1@host/m", "per_device_train_batch_size": 4}
+    )
+    assert "https://[hidden]@host/m" in cli("inspect", config).stdout
+    assert "zq1" not in json.dumps(cli("inspect", config, "--json"))
+
+
 def test_bytes_that_are_not_utf_8_are_shown_as_escapes(cli, folder):
     raw = "batch_size: 64  # café\noptimizer: thé\n".encode("cp1252")
     (folder / "a.yaml").write_bytes(raw)
     arguments = ["optimize", "a.yaml", "--gpu", "4050", "--diff", "--report", "a.html"]
     assert r"# caf\xe9" in cli(*arguments).stdout
     assert r"# caf\xe9" in Path("a.html").read_text(encoding="utf-8")
+    assert r"# caf\xe9" in gpufit.optimize("a.yaml", gpu="4050", dry_run=True).diff
     result = cli(*arguments, "--json")
     assert r"# caf\xe9" in result["diff"]
     assert Path(result["output"]).read_bytes() == raw.replace(b"64", b"32")
