@@ -164,8 +164,9 @@ def repairs(setup: Setup) -> list[Step]:
 
 
 def trial_overrides(setup: Setup, output: Path) -> Changes:
-    config, weights = setup.config, "checkpointer.checkpoint_dir"
-    changes: Changes = {weights: config.get(weights)}  # it is only read
+    config = setup.config
+    inputs = [(block, "checkpoint_dir") for block in config.data if block.endswith("checkpointer")]
+    changes: Changes = {key: config.get(key) for key in inputs}
     if config.has("metric_logger._component_"):
         # It takes any other logger's arguments, and ignores them.
         changes["metric_logger._component_"] = "torchtune.training.metric_logging.DiskLogger"

@@ -1,4 +1,4 @@
-"""The user's own command, and a config for it that leaves the user's runs alone."""
+"""The user's own command."""
 
 from __future__ import annotations
 
@@ -8,25 +8,17 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from gpufit.config.config import Config, Edits
+from gpufit.config.config import Config
 from gpufit.config.references import leaves
 from gpufit.core.errors import GpufitError
-from gpufit.dialects.dialect import Setup
 from gpufit.documents import KeyPath
 
 PLACEHOLDER = "{config}"
-OUTPUT_FOLDER = "output"
 
-_OUTPUT = re.compile(
-    r"(out|output|outputs|save|saving|log|logs|logging|exp|experiment|work|run|result|results"
-    r"|defaultroot|tensorboard)(dir|directory|folder|path|root)|dirpath|explicitlogdir"
-)
-_CHECKPOINTS = re.compile(r"(checkpoint|checkpoints|ckpt)(dir|directory|folder)")
-_SWITCH = re.compile(
-    r"(auto)?resume(fromcheckpoints?|from|ifexists|training)?|pushtohub|loadbestmodelatend"
-    r"|(use|enable)?(wandb|mlflow|comet|neptune|tensorboard)|wandbproject|hubmodelid"
-    r"|createwandblogger"
-)
+_LAUNCHERS = """torchrun torch.distributed.run torch.distributed.launch accelerate tune deepspeed
+accelerate.commands.launch deepspeed.launcher.runner""".split()
+# The options of torchrun, deepspeed and accelerate.
+_RANKS = re.compile(r"--(?:nproc[-_]per[-_]node|num[-_]gpus|num[-_]processes)[= ](\d{1,4})\b")
 _WORKERS = re.compile(r"(dataloader|loader)?(num|n)?workers")
 
 
@@ -48,28 +40,13 @@ def split_command(command: str | Sequence[str]) -> list[str]:
 
 
 def starts_ranks(words: list[str]) -> bool:
-    launchers = ("torchrun", "torch.distributed.run", "accelerate", "deepspeed")
-    return any(Path(word).name.removesuffix(".exe") in launchers for word in words)
+    return any(Path(word).name.removesuffix(".exe") in _LAUNCHERS for word in words)
 
 
-def redirections(setup: Setup, folder: Path) -> Edits:
-    """Outputs go to `folder`, and saving, resuming, trackers and pushes to a hub are off."""
-    config, changes = setup.config, dict[KeyPath, object]()
-    # Where a file has no other place for its output, its checkpoint folder is not an input.
-    names = {key: _plain(key) for key, _ in leaves(config.document.data)}
-    outputs = [key for key, name in names.items() if _OUTPUT.fullmatch(name)]
-    outputs = outputs or [key for key, name in names.items() if _CHECKPOINTS.fullmatch(name)]
-    for key in outputs:
-        if isinstance(config.get(key), str):
-            changes[config.origin(key)] = str(folder / OUTPUT_FOLDER)
-    for key, name in names.items():
-        if _SWITCH.fullmatch(name) and config.is_on(key):
-            empty = "" if config.document.path.suffix.lower() == ".toml" else None
-            changes[config.origin(key)] = False if config.is_flag(key) else empty
-    return {
-        **changes,
-        **config.edits_for(setup.dialect.trial_overrides(setup, folder / OUTPUT_FOLDER)),
-    }
+def stated_ranks(words: list[str]) -> int | None:
+    """Return the number of processes that the command tells its launcher to start."""
+    found = _RANKS.search(" ".join(words)) if starts_ranks(words) else None
+    return int(found[1]) if found else None
 
 
 def workers_key(config: Config) -> KeyPath | None:

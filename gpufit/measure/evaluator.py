@@ -14,6 +14,7 @@ from gpufit.dialects.describe import describe
 from gpufit.dialects.dialect import Setup
 from gpufit.measure.finder import BatchFinder
 from gpufit.measure.runner import TrialRunner
+from gpufit.planning.levers import batch
 
 # A config that a trace puts this many times over the cap is not worth a trial.
 HOPELESS = 2
@@ -60,10 +61,10 @@ class TrialEvaluator:
     def assess(self, setup: Setup, instead: Run | None = None) -> Assessment:
         """`instead` is a run that stands for the config better than its own."""
         runner, budget = self.runner, self.target.budget_bytes
-        notes = runner.notes(setup)
         if not instead and self.rules_out(setup):
-            return Assessment("measured", budget, notes, within_budget=False)
+            return Assessment("measured", budget, runner.notes(setup), within_budget=False)
         measured = runner.measure_run(instead) if instead else runner.measure(setup)
+        notes = runner.notes(setup)
         if not measured.ok:
             return Assessment("measured", budget, notes, within_budget=False)
         peaks = round_up(measured.peak, MIB), round_up(measured.reserved, MIB)
@@ -87,10 +88,10 @@ class TrialEvaluator:
         if not allowed:
             return None
         size = self.finder.largest(allowed, setup_at)
-        has_passed = any(trial.outcome == "ok" for trial in self.runner.trials)
-        if not has_passed and self.finder.endings[-1] == "max-trials":
-            hint = "Raise --max-trials, or begin lower with --start."
-            raise self.runner.failure("--max-trials was reached before any batch passed", hint)
+        # Smaller sizes are left out only where the planner has a plan that fits already.
+        has_a_plan = batch.sizes(setup_at(sizes[0]))[0] < sizes[0]
+        if size is None and self.finder.endings[-1] == "max-trials" and not has_a_plan:
+            raise self.runner.out_of_trials()
         return size
 
     def within_limits(self, sizes: Sequence[int]) -> Sequence[int]:

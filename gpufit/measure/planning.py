@@ -57,6 +57,8 @@ def by_buckets(job: Job, finder: BatchFinder, buckets: Buckets, before: Assessme
             file=job.setup.config.document.path,
         )
     found = finder.by_buckets(plan.setup, buckets)
+    if runner and "max-trials" in finder.endings and not all(bucket.batch for bucket in found):
+        raise runner.out_of_trials()
     longest = found[-1]
     if longest.batch is None:
         return _refusal(job, runner, before, f"Not one sample of length {longest.input} fits.")

@@ -2,43 +2,40 @@
 
 from __future__ import annotations
 
+import os
 import pickle
 import sys
 import tempfile
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import median
 
-from gpufit.config.rewrite import rewrite
 from gpufit.core.doubts import Notes
 from gpufit.core.errors import EstimateError, TrialError, WorkerError
 from gpufit.core.redaction import redacted, secrets_in
 from gpufit.core.results import Trial
 from gpufit.core.run import Run
 from gpufit.core.units import MIB
-from gpufit.devices import live_gpus
 from gpufit.dialects.describe import describe
 from gpufit.dialects.dialect import Setup
 from gpufit.documents import dotted
 from gpufit.estimation.evaluator import TraceEvaluator
-from gpufit.measure.command import (
-    OUTPUT_FOLDER,
-    PLACEHOLDER,
-    redirections,
-    split_command,
-    starts_ranks,
-)
+from gpufit.measure.command import PLACEHOLDER, split_command, starts_ranks, stated_ranks
+from gpufit.measure.gpus import visible_devices
 from gpufit.measure.launch import Orders, launch
 from gpufit.measure.options import SearchOptions
 from gpufit.measure.timing import TIMED_STEPS, WARM_UP_STEPS
 from gpufit.measure.trial import Measurement
+from gpufit.measure.trial_config import redirect, write_trial_config
 from gpufit.planning.levers import batch
 
 # Shares of the budget that trials on a GPU leave free. The larger is for samples longer than
 # those that a trial met, and for the difference between a stand-in and the real model.
 MARGIN = 0.02
 WIDE_MARGIN = 0.08
+LISTED_FILES = 5
 
 _START = "import sys; sys.path[:] = sys.argv[2:]; from gpufit.worker.trial import main; main()"
 
@@ -47,12 +44,13 @@ _START = "import sys; sys.path[:] = sys.argv[2:]; from gpufit.worker.trial impor
 class TrialRunner:
     traces: TraceEvaluator
     options: SearchOptions
-    gpu: str | None  # its UUID; None for the CPU
+    gpu: str | None  # for CUDA_VISIBLE_DEVICES; None for the CPU
     stand_in: bool
     on_trial: Callable[[Trial], None] | None
     secrets: list[str]  # the config's, which a command may print as it fails
     trials: list[Trial] = field(default_factory=list)
     _known: dict[object, Measurement] = field(default_factory=dict)
+    _began: float = field(default_factory=time.time)
 
     @classmethod
     def for_setup(
@@ -65,10 +63,11 @@ class TrialRunner:
     ) -> TrialRunner:
         """Raises EstimateError if there is neither a command nor a model to run."""
         secrets = list(secrets_in(setup.config.data))
+        if gpu is not None:  # each rank needs a GPU of its own
+            has_ranks = starts_ranks(split_command(options.run)) if options.run else False
+            gpu = visible_devices(gpu, with_others=has_ranks)
         if options.run:
-            if starts_ranks(split_command(options.run)) and gpu:  # each needs a GPU of its own
-                others = [card.uuid for card in live_gpus()[0] if card.visible and card.uuid]
-                gpu = ",".join(dict.fromkeys([gpu, *others]))
+            split_command(options.run)  # a bad command is refused before any trace is made
             return cls(traces, options, gpu, False, on_trial, secrets)
         try:
             run, _ = describe(setup)
@@ -77,6 +76,13 @@ class TrialRunner:
             hint = f"{error.hint or ''} {own_command}".strip()
             raise EstimateError(f"there is nothing to run: {error.message}", hint) from None
         return cls(traces, options, gpu, run.stand_in, on_trial, secrets)
+
+    @property
+    def ranks(self) -> int | None:
+        """The number of processes that the user's launcher starts, if that is known."""
+        words = split_command(self.options.run) if self.options.run else []
+        gpus = self.gpu.count(",") + 1 if self.gpu and "deepspeed" in words[:1] else None
+        return stated_ranks(words) or gpus
 
     @property
     def margin(self) -> int:
@@ -94,7 +100,7 @@ class TrialRunner:
             return self.measure_run(describe(setup)[0], timed=timed)
 
         def prepare(folder: Path) -> list[str]:
-            path = _write_trial_config(setup, folder)
+            path = write_trial_config(setup, folder)
             words = split_command(self.options.run or "")
             return [word.replace(PLACEHOLDER, str(path)) for word in words]
 
@@ -158,6 +164,7 @@ class TrialRunner:
             ddp=self.options.ddp and own_command,
             timed=timed,
             smaller_batch_passed=any(t.outcome == "ok" and t.batch < size for t in self.trials),
+            search_began=self._began,
         )
         with tempfile.TemporaryDirectory(prefix="gpufit-", ignore_cleanup_errors=True) as folder:
             measured = launch(prepare(Path(folder)), Path(folder), orders)
@@ -182,8 +189,16 @@ class TrialRunner:
         error.trials = self.trials
         return error
 
+    def out_of_trials(self) -> TrialError:
+        """Return the error of a search that ended before it knew whether any batch fits."""
+        hint = "Raise --max-trials, or begin lower with --start."
+        return self.failure("--max-trials was reached before any batch passed", hint)
+
     def notes(self, setup: Setup) -> Notes:
         notes = Notes() if self.options.run else describe(setup)[1]
+        findings = self._findings()
+        notes.doubts += findings.doubts
+        notes.warnings += findings.warnings
         cap = f"Trials were capped at {self.cap // MIB:,} MiB"
         if self.gpu:
             assumptions = [f"{cap}: the budget, less the context and {self.margin // MIB} MiB."]
@@ -196,22 +211,35 @@ class TrialRunner:
         warnings = notes.warnings
         warnings.append("The trials met only your first samples. A longer one may come later.")
         warnings.append("The command was stopped before any evaluation, so that is not measured.")
-        redirected = redirections(setup, Path())
-        if redirected:
-            keys = ", ".join(map(dotted, redirected))
+        redirection = redirect(setup, Path())
+        if redirection.edits:
+            keys = ", ".join(map(dotted, redirection.edits))
             assumptions.append(f"To leave your own runs alone, trial configs changed: {keys}.")
-        if OUTPUT_FOLDER not in redirected.values():
-            warnings.append("No output key was found to redirect, so the script wrote as usual.")
-        return Notes(assumptions, warnings)
+        if not redirection.has_output:
+            warnings.append("No output key was found to redirect, so the script chose its paths.")
+        return replace(notes, assumptions=assumptions)
+
+    def _findings(self) -> Notes:
+        """Return what the trials so far have shown, besides their memory."""
+        measurements, notes = self._known.values(), Notes()
+        notes.doubts += dict.fromkeys(doubt for found in measurements for doubt in found.doubts)
+        if any(found.host_ran_out for found in measurements):
+            notes.warnings.append(
+                "A trial was stopped because this machine's main memory ran out. With more of "
+                "that, a larger batch may fit."
+            )
+        if spared := _listed(path for found in measurements for path in found.spared):
+            notes.warnings.append(f"Trials tried to change these, and were kept from it: {spared}.")
+        created = (path for found in measurements for path in found.created)
+        if left := _listed(filter(os.path.isfile, created)):
+            notes.warnings.append(f"Trials left new files, whose paths no key names: {left}.")
+        return notes
 
 
-def _write_trial_config(setup: Setup, folder: Path) -> Path:
-    new = rewrite(setup.config.edited(redirections(setup, folder)), "trial")
-    document = new.config.document
-    if new.companion and new.config.link:
-        companion = folder / new.companion.path.name
-        companion.write_bytes(new.companion.raw)
-        document = document.edit({new.config.link.key: str(companion)})
-    path = folder / document.path.name
-    path.write_bytes(document.raw)
-    return path
+def _listed(paths: Iterable[Path]) -> str:
+    """Return the first few for a message, leaving out libraries' caches and settings."""
+    here = Path.cwd().resolve()
+    shown = {path.relative_to(here) if path.is_relative_to(here) else path for path in paths}
+    names = sorted(str(p) for p in shown if not any(part.startswith(".") for part in p.parts))
+    more = f" and {len(names) - LISTED_FILES} more" if len(names) > LISTED_FILES else ""
+    return ", ".join(names[:LISTED_FILES]) + more

@@ -16,6 +16,10 @@ from gpufit.planning.levers import batch
 
 def search_batch(setup: Setup, finder: BatchFinder, buckets: Buckets | None) -> SearchResult:
     target, runner = finder.traces.target, finder.runner
+    if runner and runner.ranks:  # a total batch in the file is shared among them
+        hints = setup.config.hints
+        hints = replace(hints, facts={**hints.facts, "world_size": runner.ranks})
+        setup = replace(setup, config=replace(setup.config, hints=hints))
     found = finder.by_buckets(setup, buckets) if buckets else []
     size = found[-1].batch if found else _best_batch(setup, finder)
     basis: Basis = "measured"
@@ -25,7 +29,7 @@ def search_batch(setup: Setup, finder: BatchFinder, buckets: Buckets | None) -> 
         run, notes = describe(setup)
         basis = basis_of(run)
     warnings = [*(doubt.message for doubt in notes.doubts), *notes.warnings]
-    if size is None and finder.options.run:
+    if finder.endings[0] == "nothing-fits" and finder.options.run:
         warnings.append("If the script ignores the batch in its config, no batch can help.")
     return SearchResult(
         setup.config.document.path,

@@ -45,8 +45,6 @@ def _train(run: Run, device: str, steps: int, stage: str) -> None:
             "Install a CUDA build of torch, or measure with --device cpu.",
         )
     run = replace(run, optimizer=_UNPAGED.get(run.optimizer, run.optimizer))
-    if device == "cpu" and run.attention == "flash":
-        run = replace(run, attention="sdpa")
     torch.manual_seed(0)
     with torch.device(device):
         workload = build_workload(run)

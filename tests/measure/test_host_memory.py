@@ -69,6 +69,7 @@ train()
 def test_a_batch_that_the_host_cannot_hold_is_stopped_and_bounds_the_search(search_script):
     result = search_script(LOADS_TOO_MUCH, start=4, max=5)
     assert [(trial.batch, trial.outcome) for trial in result.trials] == [(4, "ok"), (5, "oom")]
+    assert any("main memory ran out" in warning for warning in result.warnings)
 
 
 @pytest.mark.usefixtures("small_host")

@@ -61,13 +61,15 @@ del dropped
 """
 
 
-def test_an_optimizer_that_never_stepped_is_a_doubt(trial):
-    (doubt,) = trial(f"{IDLE}train()").doubts
-    assert doubt.direction == "adds"
-    assert "(Adam, 1,000 parameters)" in doubt.message
+def test_an_optimizer_that_never_stepped_leaves_a_fit_unverified(command, write):
+    options = gpufit.SearchOptions(run=command(f"{IDLE}train()"))
+    result = gpufit.optimize(write({"batch_size": 2}), search=options, device="cpu", target_vram=10)
+    assert (result.verdict, result.basis) == ("unverified", "measured")
+    (warning,) = [warning for warning in result.warnings if "never stepped" in warning]
+    assert "(Adam, 1,000 parameters)" in warning
 
 
-def test_so_it_is_in_a_script_that_ends_before_gpufit_gives_up_on_it(trial):
-    measured = trial(f"{IDLE}for _ in range(5): step()")
-    assert measured.ok
-    assert any("(Adam, 1,000 parameters)" in doubt.message for doubt in measured.doubts)
+def test_a_search_names_it_even_if_the_script_ends_early(search_script):
+    result = search_script(f"{IDLE}for _ in range(5): step()", min=2, max=2)
+    assert result.batch == 2
+    assert any("(Adam, 1,000 parameters)" in warning for warning in result.warnings)
