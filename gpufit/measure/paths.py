@@ -118,7 +118,8 @@ def _classify(words: list[str], value: str, folders: list[str]) -> WrittenPath |
         is_huge = may_be_read and any(islice(_entries(path.original), MOST_ENTRIES, None))
         is_device = not (path.original.is_file() or path.original.is_dir())
         return None if is_huge or is_device else path
-    if (is_read or not is_written) and _may_be_elsewhere(words, value, folders):
+    is_output = is_written and (not is_read or not _WRITTEN.isdisjoint(words[-2:]))
+    if not is_output and _may_be_elsewhere(words, value, folders):
         return None
     return WrittenPath(value, may_be_read=False)
 

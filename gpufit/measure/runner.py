@@ -78,13 +78,6 @@ class TrialRunner:
         return cls(traces, options, gpu, run.stand_in, on_trial, secrets)
 
     @property
-    def ranks(self) -> int | None:
-        """The number of processes that the user's launcher starts, if that is known."""
-        words = split_command(self.options.run) if self.options.run else []
-        gpus = self.gpu.count(",") + 1 if self.gpu and "deepspeed" in words[:1] else None
-        return stated_ranks(words) or gpus
-
-    @property
     def margin(self) -> int:
         share = WIDE_MARGIN if self.options.run or self.stand_in else MARGIN
         return int(self.traces.target.budget_bytes * share) if self.gpu else 0
@@ -93,6 +86,15 @@ class TrialRunner:
     def cap(self) -> int:
         target = self.traces.target
         return max(target.budget_bytes - target.context_bytes - self.margin, 1)
+
+    def ranks(self, setup: Setup) -> int | None:
+        """Return the number of processes that the user's command starts, if that is known."""
+        if not self.options.run:
+            return None
+        words = split_command(self.options.run)
+        takes_every_gpu = self.gpu and Path(words[0]).name == "deepspeed"
+        gpus = len(str(self.gpu).split(",")) if takes_every_gpu else None
+        return stated_ranks(words) or gpus or setup.config.hints.facts.get("world_size")
 
     def measure(self, setup: Setup, *, timed: bool = False) -> Measurement:
         """Of the user's command if there is one, and else of the workload that gpufit builds."""
@@ -107,7 +109,10 @@ class TrialRunner:
         # The command is stopped before it evaluates.
         eval_key = setup.keys.slot("eval_batch") if batch.eval_sizes(setup) else None
         training = setup.config.edited({eval_key: 1} if eval_key else {})
-        return self._trial((repr(training.data), timed), setup.settings.micro_batch, prepare, timed)
+        size = setup.settings.micro_batch
+        if setup.keys.of("global_batch") and not setup.keys.of("micro_batch"):
+            size = max(size // (self.ranks(setup) or 1), 1)
+        return self._trial((repr(training.data), timed), size, prepare, timed)
 
     def has_measured(self, run: Run) -> bool:
         return (self._as_tried(run, timed=False), False) in self._known

@@ -16,10 +16,6 @@ from gpufit.planning.levers import batch
 
 def search_batch(setup: Setup, finder: BatchFinder, buckets: Buckets | None) -> SearchResult:
     target, runner = finder.traces.target, finder.runner
-    if runner and runner.ranks:  # a total batch in the file is shared among them
-        hints = setup.config.hints
-        hints = replace(hints, facts={**hints.facts, "world_size": runner.ranks})
-        setup = replace(setup, config=replace(setup.config, hints=hints))
     found = finder.by_buckets(setup, buckets) if buckets else []
     size = found[-1].batch if found else _best_batch(setup, finder)
     basis: Basis = "measured"
@@ -56,7 +52,7 @@ def _best_batch(setup: Setup, finder: BatchFinder) -> int | None:
 
     def setup_at(size: int) -> Setup:
         """With an evaluation batch that does not hold training back."""
-        sized = batch.at_size(setup, size)
+        sized = batch.at_size(setup, size, finder.runner.ranks(setup) if finder.runner else None)
         is_larger = max(batch.eval_sizes(sized), default=0) > size
         step = batch.resize_eval(sized, size) if is_larger else None
         return sized.edited(step.edits) if step else sized

@@ -164,6 +164,7 @@ use_tensorboard: true
 LLAMA_FACTORY = """
 model_name_or_path: org/model
 stage: sft
+do_train: true
 finetuning_type: lora
 template: llama3
 per_device_train_batch_size: 4

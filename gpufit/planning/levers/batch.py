@@ -75,20 +75,21 @@ def _changes(setup: Setup, size: int) -> Changes:
     return changes | setup.dialect.batch.changes(setup, size)
 
 
-def at_size(setup: Setup, size: int) -> Setup:
+def at_size(setup: Setup, size: int, ranks: int | None = None) -> Setup:
     """Returns the Setup at any micro-batch, without keeping its effective batch.
 
-    It is for a trial or a chart. Two micro-batches to a step need what any more do.
+    It is for a trial or a chart. Two micro-batches to a step need what any more do. `ranks` is
+    the number of processes that share a total batch, if not the number that the file shows.
     """
     settings, keys, config = setup.settings, setup.keys, setup.config
     steps, changes = min(settings.accumulation, 2), _micro_batches(setup, size)
     if keys.of("accumulation"):
         changes[keys.slot("accumulation")] = steps
     if keys.of("global_batch") not in (None, keys.of("micro_batch")):
-        changes[keys.slot("global_batch")] = size * steps * settings.world_size
+        changes[keys.slot("global_batch")] = size * steps * (ranks or settings.stated_world_size)
     if not config.is_deferred(_LINKED_TOTAL) and (total := config.count(_LINKED_TOTAL)):
-        ranks = max(total // (settings.micro_batch * settings.accumulation), 1)
-        changes[_LINKED_TOTAL] = size * steps * ranks
+        stated = max(total // (settings.micro_batch * settings.accumulation), 1)
+        changes[_LINKED_TOTAL] = size * steps * (ranks or stated)
     return setup.edited(setup.step(LEVER.name, changes, "experiment").edits)
 
 
