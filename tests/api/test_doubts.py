@@ -48,7 +48,7 @@ def test_a_copy_that_needs_a_key_which_the_script_may_not_read_is_unverified(wri
     sizes = {"BATCH_SIZE": 8, "MAX_SEQ_LENGTH": 512, "NUM_LAYERS": 4, "D_MODEL": 256}
     bare = {"TRANSFORMER_CONFIG": {**sizes, "VOCAB_SIZE": 100}}
     stated = {**bare, "OPTIMIZATION": {"USE_GRADIENT_CHECKPOINTING": False}}
-    budget = gpufit.estimate(write(bare), target_vram=9000).memory.required_mib - 50
+    budget = 950  # as it is, the file needs 1,030 MiB
     options = {"target_vram": budget, "dry_run": True, "keep": ["batch", "precision"]}
     results = [gpufit.optimize(write(content), **options) for content in (bare, stated)]
     assert [result.verdict for result in results] == ["unverified", "fits"]
