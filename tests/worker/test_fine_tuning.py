@@ -159,6 +159,13 @@ def test_litgpt_drops_out_the_input_of_attention_once(take):
     assert take(run).peak_bytes() - take(without).peak_bytes() <= one_mask_a_layer
 
 
+def test_litgpt_keeps_the_updates_that_it_pads_until_backward(take):
+    padded = replace(FULL, lora=Lora(8, ("q_proj", "v_proj"), 0.0, "bf16"), litgpt=True)
+    whole = replace(padded, lora=replace(padded.lora, targets=("q_proj", "k_proj", "v_proj")))
+    updates = 2 * 4 * 512 * (128 + 64) * 2  # of the query and the value, in both layers
+    assert take(padded).peak_bytes() - take(whole).peak_bytes() > updates / 2
+
+
 def test_only_adapted_layers_are_quantized_where_the_run_says_so(take, total):
     run = replace(LORA, quantization=Quantization(4, "bf16", only_adapted=True))
     saved = total(take(LORA), "weights") - total(take(run), "weights")

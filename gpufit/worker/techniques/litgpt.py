@@ -45,6 +45,7 @@ def attend(
 def adapt_finetuning(workload: Workload, run: Run) -> Workload:
     if run.lora and run.litgpt:
         _share_dropout(workload.model)
+        _keep_padded_updates(workload.model)
     if run.lora and run.quantization and run.quantization.copies_embedding:
         _copy_embedding(workload.model)
     return workload
@@ -67,6 +68,22 @@ def _share_dropout(model: torch.nn.Module) -> None:
             shared = _Shared(dropouts[0]["default"], len(dropouts))
             for dropout in dropouts:
                 dropout["default"] = shared
+
+
+def _keep_padded_updates(model: torch.nn.Module) -> None:
+    """Unless query, key and value all have adapters, `zero_pad` in lora.py places their updates
+    with `index_copy_`, which saves them for backward."""
+    for module in model.modules():
+        layers = [getattr(module, name, None) for name in ("q_proj", "k_proj", "v_proj")]
+        adapters = [found for layer in layers if (found := getattr(layer, "lora_B", None))]
+        if len(adapters) < len(layers):
+            for adapter in adapters:
+                adapter["default"].register_forward_hook(_placed)
+
+
+def _placed(_layer: torch.nn.Module, _inputs: Any, update: torch.Tensor) -> torch.Tensor:
+    columns = torch.arange(update.shape[-1], device=update.device)
+    return torch.zeros_like(update).index_copy_(-1, columns, update)
 
 
 class _Shared(torch.nn.Module):
