@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from gpufit.planning.levers import LEVERS
+
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -36,3 +38,9 @@ def test_every_link_leads_somewhere(page):
         if anchor:
             headings = re.findall(r"(?m)^#+ (.*)", target.read_text(encoding="utf-8"))
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_the_table_of_levers_is_the_registry():
+    page = (ROOT / "docs" / "planning.md").read_text(encoding="utf-8")
+    rows = re.findall(r"(?m)^\| (\d) \| `(.*?)` \| (.*?) \| (\w+) \|", page)
+    assert rows == [(str(lever.tier), lever.name, lever.summary, lever.affects) for lever in LEVERS]
