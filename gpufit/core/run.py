@@ -26,6 +26,11 @@ Optimizer = Literal[
     "rmsprop",
     "sgd",
     "sgd-momentum",
+    # These add the weight decay to the gradients, in a copy of all of them.
+    "adam-coupled",
+    "rmsprop-coupled",
+    "sgd-coupled",
+    "sgd-momentum-coupled",
 ]
 # How a causal model gets from its last hidden states to its loss.
 Head = Literal[
@@ -124,6 +129,8 @@ class Loop:
     spares_embeddings: bool = False
     # Whether DistributedDataParallel keeps its own copy of the gradients.
     ddp: bool = False
+    # Whether a moving average (EMA) of all weights and buffers is kept beside them.
+    averages_weights: bool = False
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,9 @@ class Training:
         self._scaler = torch.amp.GradScaler(device, init_scale=1.0, enabled=scales)
         with observer.labelling("gradients"):
             self._buckets = [torch.empty_like(p) for p in self._parameters if run.loop.ddp]
+        averaged = [*workload.model.parameters(), *workload.model.buffers()]
+        with observer.labelling("weights"):
+            self._averages = [torch.empty_like(t) for t in averaged if run.loop.averages_weights]
 
     @property
     def paged_bytes(self) -> int:

@@ -43,7 +43,8 @@ class BitsAndBytesAdam(torch.optim.Optimizer):
 def make_optimizer(
     run: Run, model: torch.nn.Module, parameters: list[Parameter]
 ) -> torch.optim.Optimizer:
-    name = run.optimizer
+    name = run.optimizer.removesuffix("-coupled")
+    decay = 0.0 if name == run.optimizer else 1e-4
     if name.endswith("bit"):
         in_8_bits = set(parameters) if name.endswith("8bit") else set()
         if run.loop.spares_embeddings:
@@ -53,10 +54,13 @@ def make_optimizer(
         return torch.optim.AdamW(parameters, fused=True)
     if name.startswith("adamw"):
         return torch.optim.AdamW(parameters, foreach=name == "adamw")
+    if name == "adam":
+        return torch.optim.Adam(parameters, weight_decay=decay, foreach=True)
     if name == "adafactor":
         from transformers.optimization import Adafactor
 
         return Adafactor(parameters, lr=1e-3, scale_parameter=False, relative_step=False)
     if name == "rmsprop":
-        return torch.optim.RMSprop(parameters, foreach=True)
-    return torch.optim.SGD(parameters, momentum=0.9 if name == "sgd-momentum" else 0, foreach=True)
+        return torch.optim.RMSprop(parameters, weight_decay=decay, foreach=True)
+    momentum = 0.9 if name == "sgd-momentum" else 0
+    return torch.optim.SGD(parameters, momentum=momentum, weight_decay=decay, foreach=True)

@@ -50,6 +50,27 @@ def test_optimizers_keep_their_state(take, total, optimizer, states):
     assert total(trace, "gradients") == pytest.approx(total(trace, "weights"), rel=1e-3)
 
 
+@pytest.mark.parametrize(
+    ("plain", "coupled"),
+    [
+        ("adamw", "adam-coupled"),
+        ("rmsprop", "rmsprop-coupled"),
+        ("sgd", "sgd-coupled"),
+        ("sgd-momentum", "sgd-momentum-coupled"),
+    ],
+)
+def test_coupled_weight_decay_copies_the_gradients(take, total, plain, coupled):
+    run = replace(LLAMA, micro_batch=1, seq_len=2)
+    without, within = (take(replace(run, optimizer=name)) for name in (plain, coupled))
+    extra = within.peak_bytes() - without.peak_bytes()
+    assert extra == pytest.approx(total(without, "gradients"), rel=0.02)
+
+
+def test_a_moving_average_doubles_the_weights(take, total):
+    averaged = take(replace(LLAMA, loop=Loop(averages_weights=True)))
+    assert total(averaged, "weights") == 2 * total(take(LLAMA), "weights")
+
+
 def test_pure_16_bit_halves_the_weights_and_autocast_does_not(take, total):
     full = total(take(LLAMA), "weights")
     assert total(take(replace(LLAMA, weights="bf16")), "weights") == pytest.approx(full / 2, 1e-3)
