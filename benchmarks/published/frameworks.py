@@ -108,4 +108,6 @@ def _trainer(row: Row, own: Path | None, models: Path, scratch: Path) -> Questio
         settings["packing"] = True
     if own:
         settings |= YAML(typ="safe").load(own)
+    if "use_flash_attn" in settings:  # the script's own switch for it
+        del settings["attn_implementation"]
     return Question(write_config(stated(settings), scratch), {"task": task_of(row)})
