@@ -79,18 +79,20 @@ def optimize(  # type: ignore[misc]  # it names the options
     paths = output_paths(old.path, output, [target.slug for target in targets])
     page = report_path(report, [old.path, *paths], force) if report else None
     history = storage.history_of(old.path, old.raw)
-    if strategy == "auto":
+    rules_only = strategy == "rules"
+    if not rules_only:
         setup = with_model(setup, models_dir)
 
     conclusions = []
     with tracing(progress) as estimator:
         for target in targets:
-            job = Job(setup.on(target.hardware), target, permissions, grow, history)
+            placed = setup.on(target.hardware)
+            job = Job(placed, target, permissions, history, grow, rules_only, batch_factor)
             traces = TraceEvaluator(target, estimator)
             runner = None
             if search:
-                runner = TrialRunner.for_setup(job.setup, traces, search, place, on_trial)
-            conclusions.append(_conclude(job, traces, runner, strategy, batch_factor, bins))
+                runner = TrialRunner.for_setup(placed, traces, search, place, on_trial)
+            conclusions.append(_conclude(job, traces, runner, bins))
         if not dry_run:
             conclusions = save_copies(conclusions, paths, old, force)
         if page:
@@ -100,16 +102,11 @@ def optimize(  # type: ignore[misc]  # it names the options
 
 
 def _conclude(
-    job: Job,
-    traces: TraceEvaluator,
-    runner: TrialRunner | None,
-    strategy: str,
-    batch_factor: float | None,
-    buckets: Buckets | None,
+    job: Job, traces: TraceEvaluator, runner: TrialRunner | None, buckets: Buckets | None
 ) -> Conclusion:
     """Plans by the best means at hand: trials, else traces, else the rules."""
     # A trace describes a GPU, so it has no place beside a measurement of the CPU.
-    if strategy == "rules" or (runner and not runner.gpu):
+    if job.rules_only or (runner and not runner.gpu):
         before = traces.untraced(job.setup, "Not traced, since --strategy is rules.")
     else:
         before = traces.assess_in_full(job.setup)
@@ -122,12 +119,11 @@ def _conclude(
         outcome = job.by_estimates(traces)
     else:
         untraced = partial(traces.untraced, reason=before.notes.doubts[0].message)
-        outcome = job.by_rules(batch_factor, untraced)
+        outcome = job.by_rules(untraced)
     end = conclude(job, before, outcome, traces.assess if before.demand and not buckets else None)
     diff = unified_diff(job.setup.config, end.new) if end.new else ""
-    return replace(
-        end, result=replace(end.result, diff=diff, trials=runner.trials if runner else [])
-    )
+    trials = runner.trials if runner else []
+    return replace(end, result=replace(end.result, diff=diff, trials=trials))
 
 
 def _check_options(

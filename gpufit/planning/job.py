@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 
 from gpufit.config.settings import BATCH_NORM_REASON
 from gpufit.core.doubts import Doubt
@@ -18,6 +18,7 @@ from gpufit.planning.permissions import Permissions
 from gpufit.planning.plan import Plan, permitted_step
 from gpufit.planning.planner import Planner
 from gpufit.planning.rules import apply_rules
+from gpufit.planning.world_size import MoveToOneGpu
 
 _BY_RULES = (
     "Rules of thumb chose these changes, so try a few steps before a long run. On a machine "
@@ -36,11 +37,13 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Job:
-    setup: Setup
+    setup: Setup  # as read for the target's hardware
     target: Target
     permissions: Permissions
-    grow: bool = False
-    history: History = field(default_factory=History)
+    history: History
+    grow: bool
+    rules_only: bool
+    batch_factor: float | None
 
     @property
     def is_output(self) -> bool:
@@ -48,25 +51,13 @@ class Job:
         return self.target.slug in self.history.targets
 
     @property
-    def world_size(self) -> int | None:
-        """The GPUs whose work the copy will do on one. None if a record leaves that open."""
-        return self._given_world_size if self._moves_to_one_gpu else self.history.world_size
-
-    @property
-    def _given_world_size(self) -> int:
-        return int(self.setup.config.hints.facts.get("world_size", 1))
-
-    @property
-    def _moves_to_one_gpu(self) -> bool:
-        is_first_time = self.history.world_size == 1
-        return self._given_world_size > 1 and is_first_time and self.permissions.permit(batch.LEVER)
+    def move(self) -> MoveToOneGpu:
+        given = self.setup.config.hints.facts.get("world_size", 1)
+        return MoveToOneGpu(given, self.history.world_size, self.permissions.permit(batch.LEVER))
 
     def start(self) -> Plan:
         """Returns the start of every plan: on one GPU, with nothing that this GPU cannot run."""
-        plan = Plan(_on_gpus(self.setup, None).on(self.target.hardware))
-        if self._moves_to_one_gpu:
-            plan = plan.then(batch.to_one_gpu(plan.setup, self._given_world_size))
-            plan = replace(plan, setup=_on_gpus(plan.setup, 1))
+        plan = self.move.plan(self.setup)
         for step in plan.setup.repairs():
             plan = plan.then(step if step.lever not in self.permissions.kept else None)
         return plan
@@ -75,7 +66,7 @@ class Job:
         reason = BATCH_NORM_REASON if evaluator.normalises_batches(self.start().setup) else None
         return Planner(evaluator, self.permissions, self.target.may_cut, reason)
 
-    def by_rules(self, batch_factor: float | None, assess: Assess) -> Outcome:
+    def by_rules(self, assess: Assess) -> Outcome:
         start = self.start()
         if self.grow:
             remarks = [_CANNOT_GROW, "Without --grow, rules of thumb would shrink it."]
@@ -83,7 +74,7 @@ class Job:
         if self.is_output:
             remarks = ["gpufit made this file for this target, so it stays as it is."]
             return Outcome(start, assess, remarks)
-        plan = apply_rules(start, self.target, self.permissions, batch_factor)
+        plan = apply_rules(start, self.target, self.permissions, self.batch_factor)
         remarks = [_BY_RULES if plan.steps else "The rules of thumb found nothing to change."]
         longest, cut = self.target.rules.max_seq_len, seq_len.LEVER
         if longest and cut.lower_to(plan.setup, longest) and self.permissions.permit(cut):
@@ -100,9 +91,8 @@ class Job:
             return self.outcome(planner, plan)
         # An estimate in doubt cannot prove that nothing fits: do all that was asked or is harmless.
         plan = planner.leanest_harmless(start)
-        if evaluator.assess(plan.setup).verdict == "unverified" and not planner.proves_too_big(
-            start
-        ):
+        may_fit = evaluator.assess(plan.setup).verdict == "unverified"
+        if may_fit and not planner.proves_too_big(start):
             remark = "By the trace even the leanest settings are too big, so this may well not fit."
             return Outcome(plan, evaluator.assess, [remark, what_would_fit(planner, start)])
         return Outcome(None, evaluator.assess, advice_when_nothing_fits(planner, start))
@@ -135,32 +125,13 @@ class Job:
 
     def remarks(self) -> list[str]:
         """Returns what a plan's reader should know about the file that it starts from."""
-        remarks, history = [], self.history
-        if history.changed_for and not (self.is_output or self.grow):
-            remarks.append(
-                f"This file is already gpufit's output for {history.changed_for}. To plan from "
-                "the original, name that or run `gpufit restore`; --grow uses spare memory."
-            )
-        if self._given_world_size > 1 and not self._moves_to_one_gpu:
-            remarks.append(f"--set world_size is not applied: {self._why_not_moved()}.")
-        return remarks
-
-    def _why_not_moved(self) -> str:
-        done = self.history.world_size
-        if done == 1:
-            return "--keep batch forbids more accumulation"
-        if done is None:
-            return "this file comes from gpufit, which may have applied it. Name the original"
-        return f"this file comes from gpufit, and already does the work of {done} GPUs"
-
-
-def _on_gpus(setup: Setup, count: int | None) -> Setup:
-    """Returns the Setup as read for so many GPUs, or for as many as the file itself shows."""
-    hints = setup.config.hints
-    facts = {name: value for name, value in hints.facts.items() if name != "world_size"}
-    if count:
-        facts["world_size"] = count
-    return Setup(replace(setup.config, hints=replace(hints, facts=facts)), setup.dialect)
+        if not self.history.changed_for or self.is_output or self.grow:
+            return self.move.warnings()
+        remark = (
+            f"This file is already gpufit's output for {self.history.changed_for}. To plan from "
+            "the original, name that or run `gpufit restore`; --grow uses spare memory."
+        )
+        return [remark, *self.move.warnings()]
 
 
 def _limits_of_growth(planner: Planner, plan: Plan) -> list[str]:

@@ -74,4 +74,4 @@ def conclude(job: Job, before: Assessment, outcome: Outcome, trace: Assess | Non
         traced["after"] = reread
     optimization = result(**vars(after), changes=changes, advice=[])
     written = None if after.verdict == "too_big" else new
-    return Conclusion(optimization, target, written, traced, job.world_size)
+    return Conclusion(optimization, target, written, traced, job.move.done_after)

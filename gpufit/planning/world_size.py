@@ -1,0 +1,52 @@
+"""--set world_size moves a recipe for several GPUs onto one, once in a file's life."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from gpufit.dialects.dialect import Setup
+from gpufit.planning.levers import batch
+from gpufit.planning.plan import Plan
+
+
+@dataclass(frozen=True)
+class MoveToOneGpu:
+    given: int  # by --set world_size, or else 1
+    done_before: int | None  # the GPUs whose work the file does already. None: no record can say
+    is_permitted: bool
+
+    @property
+    def happens(self) -> bool:
+        return self.given > 1 and self.done_before == 1 and self.is_permitted
+
+    @property
+    def done_after(self) -> int | None:
+        return self.given if self.happens else self.done_before
+
+    def plan(self, setup: Setup) -> Plan:
+        """Returns a plan that makes the move, whose Setup is no longer read by the option."""
+        plan = Plan(_on_gpus(setup, None))
+        if not self.happens:
+            return plan
+        plan = plan.then(batch.to_one_gpu(plan.setup, self.given))
+        return replace(plan, setup=_on_gpus(plan.setup, 1))
+
+    def warnings(self) -> list[str]:
+        if self.given == 1 or self.happens:
+            return []
+        if self.done_before == 1:
+            why = "--keep batch forbids more accumulation"
+        elif self.done_before is None:
+            why = "this file comes from gpufit, which may have applied it. Name the original"
+        else:
+            why = f"gpufit's copy already does the work of {self.done_before} GPUs"
+        return [f"--set world_size is not applied: {why}."]
+
+
+def _on_gpus(setup: Setup, count: int | None) -> Setup:
+    """Returns the Setup as read for so many GPUs, or for as many as the file itself shows."""
+    hints = setup.config.hints
+    facts = {name: value for name, value in hints.facts.items() if name != "world_size"}
+    if count:
+        facts["world_size"] = count
+    return Setup(replace(setup.config, hints=replace(hints, facts=facts)), setup.dialect)
