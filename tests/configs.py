@@ -23,12 +23,13 @@ AMPERE, TURING = Hardware((8, 6)), Hardware((7, 5))
 _LEVERS = {lever.name: lever for lever in LEVERS}
 
 
-def read(content, model=None, keys=None, dialect=None, **values):
-    """`content` is YAML text or a dict; `model` is one of MODELS."""
+def read(content, model=None, keys=None, dialect=None, workload=None, facts=(), **values):
+    """`content` is YAML text or a dict; `model` is one of MODELS; the rest are for --set."""
     text = content if isinstance(content, str) else json.dumps(content, indent=1)
     document = parse_document(text.encode(), Path("train.yaml"))
     card = ModelCard(model, MODELS[model]) if model else None
-    return checked(setup_of(Config(document, Hints.parse(values, keys, dialect), card=card)))
+    hints = Hints.parse(dict(facts, **values), keys, dialect, workload)
+    return checked(setup_of(Config(document, hints, card=card)))
 
 
 def describe(setup, hardware=AMPERE):

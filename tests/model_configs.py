@@ -25,6 +25,7 @@ MODELS = {
         "hidden_dropout_prob": 0.0,
         "attention_probs_dropout_prob": 0.0,
     },
+    "tiny/bert-64": {**_TEXT, "model_type": "bert", "max_position_embeddings": 64},
     "tiny/t5": {
         "model_type": "t5",
         "is_encoder_decoder": True,

@@ -23,6 +23,7 @@ class Settings:
     model: str | None
     model_sources: Sequence[str]  # where to look for its config.json, in order
     seq_len: int | None
+    lowers_length: bool = False  # the program holds the length to the model's positions itself
     layers: int | None
     from_scratch: bool = False
 

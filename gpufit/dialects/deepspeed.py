@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gpufit.config.config import Changes, Config, DeferredError
+from gpufit.config.config import Config, DeferredError
 from gpufit.config.keys import Keys, addable, existing
 from gpufit.config.settings import Settings, usual_settings
 from gpufit.config.step import Step
 from gpufit.dialects.common.repairs import bf16_repair
 from gpufit.dialects.dialect import BatchRules, Dialect, Setup, not_offered
+from gpufit.dialects.options.deepspeed import OPTIONS
 
 KEYS = {
     "micro_batch": existing("train_micro_batch_size_per_gpu"),
@@ -79,14 +80,6 @@ def _batch_sizes(setup: Setup, sizes: Sequence[int]) -> Sequence[int]:
     return [size for size in sizes if size > own or own % size == 0]
 
 
-def _one_gpu_changes(setup: Setup, world_size: int) -> Changes:
-    keys, settings = setup.keys, setup.settings
-    if not (keys.of("global_batch") and keys.of("accumulation")):
-        return {}
-    gpus = settings.stated_world_size if keys.of("micro_batch") else world_size
-    return {keys.slot("accumulation"): settings.accumulation * gpus}
-
-
 def repairs(setup: Setup) -> list[Step]:
     if setup.settings.precision != "amp-bf16":
         return []
@@ -99,6 +92,7 @@ DIALECT = Dialect(
     read=read,
     # A 16-bit model needs 16-bit inputs, which is up to the script.
     levers={"precision": not_offered},
-    batch=BatchRules(sizes=_batch_sizes, one_gpu_changes=_one_gpu_changes),
+    batch=BatchRules(sizes=_batch_sizes),
+    options=OPTIONS,
     repairs=repairs,
 )

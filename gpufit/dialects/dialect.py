@@ -122,7 +122,15 @@ class Setup:
         return Setup(replace(self.config, hardware=hardware), self.dialect)
 
     def repairs(self) -> list[Step]:
-        return [] if self.config.hardware.is_ampere_or_later else self.dialect.repairs(self)
+        """Returns the steps without which the run fails, on this GPU or on any."""
+        steps = [] if self.config.hardware.is_ampere_or_later else self.dialect.repairs(self)
+        card, settings = self.config.card, self.settings
+        limit = card.position_limit if card and not settings.lowers_length else None
+        if limit and (settings.seq_len or 0) > limit and not self.config.hints.by_buckets:
+            changes: Changes = {self.keys.slot("seq_len"): limit}
+            reason = f"the model has no position past {limit:,}"
+            steps = [*steps, self.step("seq-len", changes, "experiment", reason)]
+        return steps
 
     def step(
         self,

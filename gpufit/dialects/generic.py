@@ -14,20 +14,25 @@ from gpufit.core.doubts import Notes
 from gpufit.core.run import Run
 from gpufit.core.text import quoted
 from gpufit.dialects.common import search
-from gpufit.dialects.common.optimizers import traced_optimizer
+from gpufit.dialects.common.optimizers import optimizer_of
 from gpufit.dialects.common.precision import dtypes
 from gpufit.dialects.common.pretrained import card_of, pretrained_run, traced_attention
 from gpufit.dialects.common.repairs import FP16_WARNING, bf16_repair
+from gpufit.dialects.common.script_keys import note_script_keys
+from gpufit.dialects.common.signs import contrastive_reason
 from gpufit.dialects.common.stand_in import generic_run
-from gpufit.dialects.dialect import Dialect, Offer, Setup, model_in_code
+from gpufit.dialects.dialect import BatchRules, Dialect, Offer, Setup, model_in_code
 from gpufit.documents import KeyPath, dotted
 
 Candidates = dict[str, list[KeyPath]]
 
-_CONTRASTIVE = re.compile(
-    r"simclr|simcse|contrastive|infonce|ntxent|moco|queue_size|negatives", re.I
+_PRETRAINED = re.compile(
+    r"pretrain|model_?(path|name|id)|base_?model|finetun|from_(?!scratch)|init_(checkpoint|weights)",
+    re.I,
 )
-_PRETRAINED = re.compile(r"pretrain|model_?(path|name|id)|base_?model|finetun|from_", re.I)
+# What a config.json calls the depth. Other names are as often those of a head on top of the model.
+_CHECKPOINT_DEPTH = ("num_hidden_layers", "n_layer")
+_HALF = re.compile(r"(?<!int)16|half", re.I)
 _GPU_COUNT = re.compile(r"(n|num)_?gpus?|world_size|dp(_size)?", re.I)
 # A comment that shows the batch being divided by the accumulation.
 _TOTAL_IN_COMMENT = re.compile(r"^[^#\n]*#.*batch_?size */+ *\(?\w*(grad|acc)", re.I | re.M)
@@ -46,7 +51,14 @@ def candidates(config: Config) -> Candidates:
         divides or _TOTAL_IN_COMMENT.search(config.document.text)
     ):
         found["global_batch"] = found.pop("micro_batch", [])
+    if "model" in config.hints.facts and "hidden_size" not in config.hints.facts:
+        depths = [] if _is_pretrained(config) else found.get("layers", [])
+        found["layers"] = [key for key in depths if key[-1] in _CHECKPOINT_DEPTH]
     return found
+
+
+def _is_pretrained(config: Config) -> bool:
+    return any(_PRETRAINED.search(str(key[-1])) and value for key, value in leaves(config.data))
 
 
 def find_keys(config: Config, found: Candidates, known: Table) -> Keys:
@@ -56,7 +68,14 @@ def find_keys(config: Config, found: Candidates, known: Table) -> Keys:
     # Beside each other, fp16 and bf16 are one setting.
     precisions = sorted(found.get("precision", []), key=lambda key: not _is_half(config, key))
     switches = list(filter(config.is_flag, found.get("checkpointing", [])))
-    plausible = {**found, "precision": precisions[:1], "checkpointing": switches}
+    # Of several sizes, such as before and after a crop, the largest is the safe one.
+    images = [] if "image_size" in config.hints.facts else found.get("image_size", [])
+    plausible = {
+        **found,
+        "precision": precisions[:1],
+        "checkpointing": switches,
+        "image_size": sorted(images, key=config.number)[-1:],
+    }
     table = {setting: existing(*keys) for setting, keys in plausible.items() if len(keys) == 1}
     return Keys.find(config, {**table, **known})
 
@@ -86,19 +105,14 @@ def settings_of(
         keys = replace(keys, stated={**keys.stated, "micro_batch": total})
     settings = usual_settings(keys, precision, world_size=world_size)
     accumulates = settings.accumulates and not (total and keys.of("micro_batch") == total)
-    is_pretrained = any(
-        _PRETRAINED.search(str(key[-1])) and value for key, value in leaves(config.data)
-    )
-    loss = _CONTRASTIVE.search(f"{config.document.path.name} {config.data}")
     return replace(
         settings,
-        warnings=[*settings.warnings, *_unsettled(keys, found), *_gpu_counts(config)[:1]],
+        warnings=[*settings.warnings, *_unsettled(keys, found), *_gpu_warnings(config)[:1]],
         # A name in such a file does not show that Transformers builds the model.
         model_sources=settings.model_sources if "model" in config.hints.facts else [],
-        from_scratch=not is_pretrained,
+        from_scratch=not _is_pretrained(config),
         accumulates=accumulates,
-        batch_affects_results=loss
-        and f"{loss[0]} suggests a loss that compares the samples of a batch",
+        batch_affects_results=contrastive_reason(config),
         batch_warnings=_batch_warnings(keys) if accumulates else [],
     )
 
@@ -121,12 +135,19 @@ def _unsettled(keys: Keys, found: Candidates) -> list[str]:
     ]
 
 
-def _gpu_counts(config: Config) -> list[str]:
-    return [
-        f"{dotted(key)} is {value}, but this is planned for one GPU. If the batch is for each "
-        f"GPU, --set world_size={value} keeps the effective batch."
+def _gpu_counts(config: Config) -> dict[KeyPath, int]:
+    return {
+        key: value
         for key, value in leaves(config.data)
         if type(value) is int and value > 1 and _GPU_COUNT.fullmatch(str(key[-1]))
+    }
+
+
+def _gpu_warnings(config: Config) -> list[str]:
+    return [
+        f"{dotted(key)} is {count}, but this is planned for one GPU. If the batch is for each "
+        f"GPU, --set world_size={count} keeps the effective batch."
+        for key, count in _gpu_counts(config).items()
     ]
 
 
@@ -141,7 +162,7 @@ def _batch_warnings(keys: Keys) -> list[str]:
 
 
 def _is_half(config: Config, key: KeyPath) -> bool:
-    return config.flag(key) if config.is_flag(key) else "16" in str(config.get(key))
+    return config.flag(key) if config.is_flag(key) else bool(_HALF.search(str(config.get(key))))
 
 
 def _precision_of(keys: Keys) -> str | None:
@@ -150,7 +171,13 @@ def _precision_of(keys: Keys) -> str | None:
         return None
     if not _is_half(config, key):
         return "fp32"
-    return "amp-bf16" if re.search("bf", f"{key[-1]}{config.get(key)}", re.I) else "amp-fp16"
+    return "amp-bf16" if _bf16_key(keys) else "amp-fp16"
+
+
+def _bf16_key(keys: Keys) -> KeyPath | None:
+    """Returns the key that asks for bf16. timm has one for the dtype beside its switch."""
+    stated = filter(None, [keys.of("precision"), keys.of("amp_dtype")])
+    return next((k for k in stated if "bf" in f"{k[-1]}{keys.config.get(k)}".lower()), None)
 
 
 def describe(setup: Setup, notes: Notes) -> Run:
@@ -165,10 +192,22 @@ def describe(setup: Setup, notes: Notes) -> Run:
         pretrained_run(setup, notes, None, card_of(config)),
         weights=weights,
         autocast=autocast,
-        optimizer=traced_optimizer(setup.settings.optimizer, notes),
+        optimizer=optimizer_of(setup, notes),
         attention=traced_attention(config, None, notes),
         stand_in=True,
     )
+
+
+def doubts(setup: Setup, notes: Notes) -> None:
+    key = setup.keys.of("precision")
+    if re.search("64|double", str(setup.config.get(key))):
+        notes.doubt(f"Double precision ({setup.keys.name('precision')}) is not modelled.", "adds")
+    note_script_keys(setup, notes)
+
+
+def one_gpu_changes(setup: Setup, world_size: int) -> Changes:
+    """A script that divides its batch by such a key must not go on doing so."""
+    return {key: 1 for key, count in _gpu_counts(setup.config).items() if count == world_size}
 
 
 def _precision(setup: Setup) -> Offer | None:
@@ -192,7 +231,7 @@ def _mixed_precision_for(config: Config, key: KeyPath) -> object:
 
 
 def repairs(setup: Setup) -> list[Step]:
-    config, key = setup.config, setup.keys.of("precision")
+    config, key = setup.config, _bf16_key(setup.keys)
     if setup.settings.precision != "amp-bf16" or not key:
         return []
     value = config.get(key)
@@ -210,6 +249,8 @@ DIALECT = Dialect(
     detect=lambda config: True,
     read=read,
     describe=describe,
+    doubts=doubts,
     levers={"precision": _precision},
+    batch=BatchRules(one_gpu_changes=one_gpu_changes),
     repairs=repairs,
 )

@@ -10,9 +10,12 @@ from gpufit.config.config import Changes, Config
 from gpufit.config.keys import Keys, Place
 from gpufit.config.settings import Settings, usual_settings
 from gpufit.config.step import Step
+from gpufit.core.doubts import Notes
 from gpufit.dialects.common.optimizers import is_32bit_adam
 from gpufit.dialects.common.repairs import bf16_repair
+from gpufit.dialects.common.script_keys import doubt_placed_options
 from gpufit.dialects.dialect import BatchRules, Dialect, Offer, Setup
+from gpufit.dialects.options.kohya import OPTIONS
 from gpufit.documents import REMOVE, KeyPath
 
 NAMES = {
@@ -25,6 +28,11 @@ NAMES = {
 }
 _OWN_KEYS = """network_module network_dim save_model_as caption_extension cache_latents
 enable_bucket dataset_config LoRA_type""".split()
+# Each steps the optimizer in every backward pass, whatever the accumulation is.
+_STEPS_IN_BACKWARD = ("fused_backward_pass", "fused_optimizer_groups", "blockwise_fused_optimizers")
+_OPTIMIZER_FLAGS = {"use_8bit_adam": "AdamW8bit", "use_lion_optimizer": "Lion"}
+_NOT_SDXL = ("v2", "ae", "t5xxl", "clip_g", "gemma2", "qwen3", "byt5")
+_UNEVEN = "a dataset with no batch_size stays at 1, so its effective batch changes"
 
 
 def _flattened(config: Config) -> dict[str, KeyPath]:
@@ -58,18 +66,23 @@ def link(config: Config) -> KeyPath | None:
     return _flattened(config).get("dataset_config")
 
 
-def _batch_keys(config: Config) -> list[KeyPath]:
-    """Returns the key that decides each dataset's batch, the largest batch first."""
+def _dataset_keys(config: Config) -> list[KeyPath | None]:
+    """Returns the key that decides each dataset's batch. With none, its batch is 1."""
     root = () if _is_dataset_file(config.data) else link(config)
     main = [key] if (key := _flattened(config).get("train_batch_size")) else []
     if root is None or not _is_dataset_file(config.get(root)):
-        return main
+        return [*main]
     general = (*root, "general", "batch_size")
-    keys = [
+    return [
         config.first((*root, "datasets", index, "batch_size"), general, *main)
         for index in range(len(config.get((*root, "datasets"))))
     ]
-    return sorted(filter(None, dict.fromkeys(keys)), key=lambda key: -config.number(key))
+
+
+def _batch_keys(config: Config) -> list[KeyPath]:
+    """Returns each of those keys once, the largest batch first."""
+    keys = filter(None, dict.fromkeys(_dataset_keys(config)))
+    return sorted(keys, key=lambda key: -config.number(key))
 
 
 def read(config: Config) -> Settings:
@@ -86,10 +99,15 @@ def read(config: Config) -> Settings:
     table["micro_batch"] = replace(table["micro_batch"], spellings=batches[:1], default=1)
     keys = Keys.find(config, table)
     settings = usual_settings(keys, _precision_of(keys) if is_main else None)
+    steps_in_backward = any(_is_on(config, name) for name in _STEPS_IN_BACKWARD)
+    by_flag = (optimizer for name, optimizer in _OPTIMIZER_FLAGS.items() if _is_on(config, name))
+    is_uneven = batches and None in _dataset_keys(config)
     return replace(
         settings,
         model_sources=[],
-        accumulates=settings.accumulates and not _is_on(config, "fused_backward_pass"),
+        optimizer=next(by_flag, settings.optimizer),
+        accumulates=settings.accumulates and not steps_in_backward,
+        batch_affects_results=_UNEVEN if is_uneven else None,
         batch_warnings=_batch_warnings(config),
         other_batches=batches,
     )
@@ -120,14 +138,18 @@ def _batch_sizes(setup: Setup, sizes: Sequence[int]) -> Sequence[int]:
     return [n for n in sizes if all(batch * n % settings.micro_batch == 0 for batch in batches)]
 
 
-def _precision(setup: Setup) -> Offer:
-    return Offer({setup.keys.slot("precision"): setup.config.hardware.half_dtype})
+def _to_half(setup: Setup) -> Changes:
+    """SDXL's VAE overflows fp16, and a file does not show whether its checkpoint is SDXL."""
+    config, slot = setup.config, setup.keys.slot("precision")
+    changes: Changes = {slot: config.hardware.half_dtype}
+    may_be_sdxl = not any(_is_on(config, name) for name in _NOT_SDXL)
+    if slot and config.hardware.half_dtype == "fp16" and may_be_sdxl:
+        changes[_flattened(config).get("no_half_vae", (*slot[:-1], "no_half_vae"))] = True
+    return changes
 
 
 def _optimizer(setup: Setup) -> Offer | None:
-    config = setup.config
-    is_taken = _is_on(config, "use_8bit_adam") or _is_on(config, "use_lion_optimizer")
-    if is_taken or "optimizer" in _flattened(config) or not is_32bit_adam(setup.settings.optimizer):
+    if "optimizer" in _flattened(setup.config) or not is_32bit_adam(setup.settings.optimizer):
         return None
     return Offer({setup.keys.slot("optimizer"): "AdamW8bit"})
 
@@ -135,7 +157,7 @@ def _optimizer(setup: Setup) -> Offer | None:
 def repairs(setup: Setup) -> list[Step]:
     if "bf16" not in (setup.settings.precision or ""):
         return []
-    changes: Changes = {setup.keys.of("precision"): "fp16"}
+    changes = _to_half(setup)
     if _is_on(setup.config, "full_bf16"):
         changes[_flattened(setup.config)["full_bf16"]] = False
     return [bf16_repair(setup, changes)]
@@ -149,11 +171,17 @@ def trial_overrides(setup: Setup, output: Path) -> Changes:
     return {keys[name]: REMOVE for name in unwanted if name in keys}
 
 
+def doubts(setup: Setup, notes: Notes) -> None:
+    """The scripts ignore a key that is none of their flags, so no such key is a doubt."""
+    doubt_placed_options(setup.config, notes, OPTIONS, _flattened(setup.config).get)
+
+
 DIALECT = Dialect(
     name="kohya",
     detect=detect,
     read=read,
-    levers={"precision": _precision, "optimizer": _optimizer},
+    doubts=doubts,
+    levers={"precision": lambda setup: Offer(_to_half(setup)), "optimizer": _optimizer},
     batch=BatchRules(sizes=_batch_sizes),
     repairs=repairs,
     link=link,

@@ -7,22 +7,44 @@ from dataclasses import replace
 from pathlib import Path
 
 from gpufit.config.config import Changes, Config
+from gpufit.config.hints import key_path
 from gpufit.config.keys import Keys, Place, Table, addable
+from gpufit.config.references import leaves
 from gpufit.config.settings import Settings
 from gpufit.config.step import Step
+from gpufit.core.doubts import TRAINING_STATE, Notes
 from gpufit.core.run import Loop
 from gpufit.dialects import generic, hydra
 from gpufit.dialects.common.devices import devices_in, to_one_device
 from gpufit.dialects.common.precision import LIGHTNING_PRECISIONS
 from gpufit.dialects.common.repairs import bf16_repair
+from gpufit.dialects.common.script_keys import (
+    doubt_placed_options,
+    doubt_unmodelled,
+    note_script_keys,
+)
+from gpufit.dialects.common.signs import first_sign
 from gpufit.dialects.dialect import BatchRules, Dialect, Offer, Setup
+from gpufit.dialects.options.lightning import OPTIONS
+from gpufit.dialects.options.table import Options, Unmodelled
 from gpufit.documents import KeyPath
 
 # Arguments that a home-made block named `trainer` is unlikely to have.
 _OWN_KEYS = """accumulate_grad_batches accelerator devices gradient_clip_val val_check_interval
 check_val_every_n_epoch log_every_n_steps limit_train_batches limit_val_batches min_epochs
 num_sanity_val_steps default_root_dir fast_dev_run enable_checkpointing""".split()
-_FORBIDS_ACCUMULATION = re.compile(r"GradientAccumulationScheduler|GAN\b|[dD]iscriminator")
+_FORBIDS_ACCUMULATION = re.compile(
+    r"GradientAccumulationScheduler|GAN(?![A-Z]{2})|(\b|_)gan(\b|_)|[dD]iscriminator"
+)
+# Strategies, callbacks and plugins that change memory, by their names or those of their classes.
+_UNMODELLED_CLASSES = {
+    r"(?i)deepspeed|fsdp|ModelParallel": Unmodelled("Sharding", "either"),
+    r"WeightAveraging|EMA(?![A-Z]{2})": Unmodelled("An averaged copy of the weights", "adds"),
+    r"ModelPruning": Unmodelled("Pruning", "adds"),
+    r"BatchSizeFinder": Unmodelled("The batch size finder", "either"),
+    r"Finetuning$": Unmodelled("Unfreezing during training", "either", TRAINING_STATE),
+    r"Precision(Plugin)?$": Unmodelled("A precision plugin", "either"),
+}
 _MANUAL_OPTIMIZATION = (
     "Lightning refuses accumulation if the module uses manual optimization, as GANs do."
 )
@@ -77,18 +99,75 @@ def settings_of(keys: Keys, found: generic.Candidates) -> Settings:
     precision = LIGHTNING_PRECISIONS.get(str(config.get(keys.of("precision"), 32)))
     settings = generic.settings_of(keys, found, precision, devices_in(config, block))
     is_unused = settings.accumulation == 1
-    accumulates = settings.accumulates and not (
-        is_unused and _FORBIDS_ACCUMULATION.search(str(config.data))
-    )
+    accumulates = settings.accumulates and not (is_unused and _forbids_accumulation(config))
     may_be_refused = accumulates and is_unused and not _model_accumulates(keys)
-    clips = config.is_on((*block, "gradient_clip_val"))
+    loop = Loop(
+        zero_grad="before-backward",
+        outputs_until="backward",
+        clips=config.is_on((*block, "gradient_clip_val")),
+        ddp=_keeps_buckets(config, settings.stated_world_size),
+    )
     settings = replace(
         settings,
         accumulates=accumulates,
         batch_warnings=[_MANUAL_OPTIMIZATION] if may_be_refused else [],
-        loop=Loop(zero_grad="before-backward", outputs_until="backward", clips=clips),
+        evaluates=settings.evaluates and config.get((*block, "limit_val_batches")) != 0,
+        loop=loop,
     )
     return generic.with_savings(settings)
+
+
+def _forbids_accumulation(config: Config) -> bool:
+    is_manual = any(
+        key[-1] == "automatic_optimization" and value is False for key, value in leaves(config.data)
+    )
+    return is_manual or first_sign(config, _FORBIDS_ACCUMULATION) is not None
+
+
+def _classes(config: Config, key: KeyPath) -> list[str]:
+    """Returns the names of the classes under a key, or its value if that is a name itself."""
+    return [
+        value.rpartition(".")[2]
+        for inner, value in leaves(config.get(key))
+        if isinstance(value, str)
+        and (not inner or inner[-1] in ("class_path", "_target_") or isinstance(inner[-1], int))
+    ]
+
+
+def _keeps_buckets(config: Config, gpus: int) -> bool:
+    """Returns whether DDP holds a copy of the gradients. If it is named, it does on one GPU too."""
+    key = (*trainer_block(config), "strategy")
+    name = next(iter(_classes(config, key)), "auto").lower()
+    shares = any(
+        inner[-1:] == ("gradient_as_bucket_view",) and value
+        for inner, value in leaves(config.get(key))
+    )
+    return ("ddp" in name or (name == "auto" and gpus > 1)) and not shares
+
+
+def doubt_trainer(setup: Setup, notes: Notes, options: Options = OPTIONS) -> None:
+    """Doubts what the Trainer adds to a run. Its block, and so every option, may be under `fit`."""
+    config, block = setup.config, trainer_block(setup.config)
+    doubt_placed_options(config, notes, options, lambda name: (*block[:-1], *key_path(name)))
+    # Hydra projects keep their callbacks beside the Trainer.
+    lists = [*((*block, name) for name in ("strategy", "callbacks", "plugins")), ("callbacks",)]
+    for name in dict.fromkeys(name for key in lists for name in _classes(config, key)):
+        for signs, option in _UNMODELLED_CLASSES.items():
+            if re.search(signs, name):
+                doubt_unmodelled(notes, name, option)
+    if setup.settings.precision is None:
+        precision = Unmodelled("This precision", "either")
+        doubt_unmodelled(notes, setup.keys.name("precision"), precision)
+
+
+def doubts(setup: Setup, notes: Notes) -> None:
+    doubt_trainer(setup, notes)
+    config, block = setup.config, trainer_block(setup.config)
+    root, trainer = config.get(block[:-1]) if block[:-1] else config.data, config.get(block)
+    keys = [(*block[:-1], name) for name in root if name not in ("trainer", "callbacks")]
+    if isinstance(trainer, dict):
+        keys += [(*block, name) for name in trainer if not OPTIONS.entry(f"trainer.{name}")]
+    note_script_keys(setup, notes, keys)
 
 
 def _scaled_intervals(setup: Setup, names: list[str], factor: float) -> Changes:
@@ -118,7 +197,8 @@ def _eval_changes(setup: Setup, size: int) -> Changes:
 def _one_gpu_changes(setup: Setup, world_size: int) -> Changes:
     names = ["val_check_interval", "limit_train_batches", "limit_val_batches"]
     devices = to_one_device(setup.config, trainer_block(setup.config))
-    return devices | _scaled_intervals(setup, names, world_size)
+    counts = generic.one_gpu_changes(setup, world_size)
+    return counts | devices | _scaled_intervals(setup, names, world_size)
 
 
 def _mixed(setup: Setup, name: str) -> Changes:
@@ -155,6 +235,7 @@ DIALECT = Dialect(
     detect=detect,
     read=read,
     describe=generic.describe,
+    doubts=doubts,
     levers={"precision": _precision},
     batch=BatchRules(
         changes=_batch_changes, eval_changes=_eval_changes, one_gpu_changes=_one_gpu_changes

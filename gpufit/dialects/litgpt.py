@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,15 +11,17 @@ from gpufit.config.settings import Settings, usual_settings
 from gpufit.config.step import Step
 from gpufit.core.doubts import Notes
 from gpufit.core.run import Loop, Lora, Quantization, Run
+from gpufit.core.versions import older_than
 from gpufit.dialects.common.devices import devices_in, to_one_device
-from gpufit.dialects.common.native import hub_id, lora_targets, native_run
-from gpufit.dialects.common.optimizers import is_32bit_adam, traced_optimizer
+from gpufit.dialects.common.litgpt_models import block_size, doubt_model, hub_id_of, own_card
+from gpufit.dialects.common.native import lora_targets, native_run
+from gpufit.dialects.common.optimizers import arguments_in, in_8_bits, traced_optimizer
 from gpufit.dialects.common.precision import LIGHTNING_PRECISIONS, dtypes
 from gpufit.dialects.common.pretrained import card_of
 from gpufit.dialects.common.repairs import bf16_repair
 from gpufit.dialects.dialect import BatchRules, Dialect, Offer, Setup
+from gpufit.dialects.options.litgpt import OPTIONS
 from gpufit.documents import REMOVE
-from gpufit.models.card import ModelCard
 
 KEYS = {
     "model": existing("checkpoint_dir", "model_name"),
@@ -36,12 +37,16 @@ PRETRAINING_KEYS = {
     "micro_batch": addable("train.micro_batch_size", default=4),
     "global_batch": existing("train.global_batch_size", default=512),
 }
+# On any GPU: it asks torch, which since 2.3 also claims bf16 where that is only emulated.
+DEFAULT_PRECISION = "bf16-mixed"
+_COUNTS_MICRO_BATCHES = (
+    "A checkpoint counts its progress in micro-batches, so resume only one that was trained at "
+    "the new size."
+)
 _LORA_DEFAULTS = {
     **dict.fromkeys(["query", "value"], True),
     **dict.fromkeys(["key", "projection", "mlp", "head"], False),
 }
-# LitGPT's own names for models, where they are not the hub's.
-_HUB_IDS = {"tiny-llama-1.1b": "TinyLlama/TinyLlama-1.1B-intermediate-step-1431k-3T"}
 
 
 def detect(config: Config) -> bool:
@@ -56,20 +61,21 @@ def _pretrains(config: Config) -> bool:
 def read(config: Config) -> Settings:
     pretrains = _pretrains(config)
     keys = Keys.find(config, PRETRAINING_KEYS if pretrains else KEYS)
-    precision = LIGHTNING_PRECISIONS.get(str(config.get("precision", "bf16-mixed")))
+    precision = LIGHTNING_PRECISIONS.get(str(config.get("precision", DEFAULT_PRECISION)))
     settings = usual_settings(keys, precision, world_size=devices_in(config, ()))
     if "model" not in config.hints.facts:
-        model = _hub_id(settings.model or "")
+        model = hub_id_of(settings.model or "")
         sources = [] if config.is_on("model_config") else [settings.model, model]
         settings = replace(settings, model=model, model_sources=list(filter(None, sources)))
     # Pretraining fills the model's block; fine-tuning goes by its longest sample.
-    card = _own_card(config, settings.model) or config.card
+    card = own_card(config, settings.model) or config.card
     has_lora_keys = any(key.startswith("lora_") for key in config.data)
     return replace(
         settings,
-        seq_len=settings.seq_len or (card.max_length if card and pretrains else None),
+        seq_len=settings.seq_len or (block_size(card) if card and pretrains else None),
         from_scratch=pretrains and not config.is_on("initial_checkpoint_dir", "resume"),
         accumulates=True,
+        batch_warnings=[_COUNTS_MICRO_BATCHES] if config.is_on("resume") else [],
         eval_batch=settings.micro_batch,
         evaluates=True,
         uses_adapters=has_lora_keys or config.is_on("quantize"),
@@ -77,59 +83,37 @@ def read(config: Config) -> Settings:
     )
 
 
-def _hub_id(folder_or_name: str) -> str | None:
-    parts = re.split(r"[/\\]", folder_or_name.rstrip("/\\"))
-    if len(parts) > 1 and parts[-2] not in ("checkpoints", ".", ""):
-        return "/".join(parts[-2:])
-    return _HUB_IDS.get(parts[-1]) or hub_id(parts[-1]) or None
-
-
-def _own_card(config: Config, name: str | None) -> ModelCard | None:
-    """Returns the Transformers model nearest to a `model_config` block, with LitGPT's defaults."""
-    if not isinstance(config.get("model_config"), dict):
-        return None
-
-    def size(key: str, default: int) -> int:
-        return config.count(("model_config", key)) or default
-
-    gated = config.get("model_config.mlp_class_name", "GptNeoxMLP") != "GptNeoxMLP"
-    width, heads = size("n_embd", 4096), size("n_head", 32)
-    values = {
-        "model_type": "llama" if gated else "gpt_neox",
-        "vocab_size": size("padded_vocab_size", size("vocab_size", 50254)),
-        "max_position_embeddings": size("block_size", 4096),
-        "num_hidden_layers": size("n_layer", 16),
-        "hidden_size": width,
-        "intermediate_size": size("intermediate_size", 4 * width),
-        "num_attention_heads": heads,
-        "num_key_value_heads": size("n_query_groups", heads),
-        "head_dim": size("head_size", width // heads),
-    }
-    return ModelCard(name or "the model", values)
-
-
 def describe(setup: Setup, notes: Notes) -> Run:
     config, settings, pretrains = setup.config, setup.settings, _pretrains(setup.config)
-    card = config.card or _own_card(config, settings.model) or card_of(config)
+    card = config.card or own_card(config, settings.model) or card_of(config)
     card = card.changed(tie_word_embeddings=config.is_on("train.tie_embeddings"))
-    if config.is_on("model_config.n_expert") or settings.precision is None:
-        notes.doubt("This model_config or precision is not modelled.", "either")
     if pretrains:
         notes.assumptions.append("What torch.compile saves in pretraining is not counted.")
     elif not settings.uses_adapters:
         notes.assumptions.append("The file has no lora_ keys, so all weights are trained.")
-    falls_back = not config.hardware.is_ampere_or_later and config.get("precision") is None
-    weights, autocast = dtypes(setup, "amp-fp16" if falls_back else None)
-    optimizer = traced_optimizer(settings.optimizer or "AdamW", notes)
+    weights, autocast = dtypes(setup)
+    arguments = {"momentum": False, **arguments_in(config, "optimizer.init_args")}
+    if pretrains:
+        arguments["fused"] = True
     run = replace(
         native_run(setup, "LitGPT", card, notes),
         weights=weights,
         autocast=autocast,
-        optimizer="adamw-fused" if optimizer == "adamw" and pretrains else optimizer,
+        optimizer=traced_optimizer(settings.optimizer or "AdamW", notes, arguments),
         litgpt=True,
         head="sliced" if settings.uses_adapters else "sliced-loss",
     )
+    doubt_model(config, card, run, notes)
     return _with_adapters(config, run) if settings.uses_adapters else run
+
+
+def doubts(setup: Setup, notes: Notes) -> None:
+    precision = setup.settings.precision
+    if precision is None:
+        notes.doubt(f"The precision {setup.config.get('precision')} is not modelled.", "either")
+    elif setup.config.is_on("quantize") and precision.startswith("amp"):
+        message = "LitGPT refuses quantize with mixed precision, its default: set precision"
+        notes.doubt(f"{message} to bf16-true.", "adds")
 
 
 def _with_adapters(config: Config, run: Run) -> Run:
@@ -142,7 +126,7 @@ def _with_adapters(config: Config, run: Run) -> Run:
         8 if "int8" in method else 4,
         run.weights,
         double=method.endswith("-dq"),
-        copies_embedding=True,
+        copies_embedding=not older_than("litgpt", 0, 5),
     )
     return replace(run, quantization=stored, optimizer="adamw-paged-32bit")
 
@@ -170,10 +154,11 @@ def _precision(setup: Setup) -> Offer | None:
 
 
 def _optimizer(setup: Setup) -> Offer | None:
-    if setup.config.is_on("quantize") or not is_32bit_adam(setup.settings.optimizer):
+    smaller = in_8_bits(setup.settings.optimizer, arguments_in(setup.config, "optimizer.init_args"))
+    if setup.config.is_on("quantize") or not smaller:
         return None
-    slot = setup.keys.slot("optimizer")
-    return Offer({slot: "bitsandbytes.optim.AdamW8bit", "optimizer.init_args.fused": REMOVE})
+    refused: Changes = {f"optimizer.init_args.{name}": REMOVE for name in ("fused", "foreach")}
+    return Offer({setup.keys.slot("optimizer"): smaller, **refused})
 
 
 def _quantize(setup: Setup) -> Offer | None:
@@ -181,13 +166,13 @@ def _quantize(setup: Setup) -> Offer | None:
     is_refused = settings.stated_world_size > 1 or "AdamW" not in (settings.optimizer or "AdamW")
     if is_refused or not settings.uses_adapters or config.is_on("quantize"):
         return None
-    precision = str(config.get("precision", "bf16-mixed")).replace("mixed", "true")
-    return Offer({"quantize": "bnb.nf4-dq", "precision": precision})
+    dtype = str(config.get("precision", DEFAULT_PRECISION)).partition("-")[0]
+    return Offer({"quantize": "bnb.nf4-dq", "precision": f"{dtype}-true"})
 
 
 def repairs(setup: Setup) -> list[Step]:
     config = setup.config
-    if "bf16" not in str(config.get("precision")):
+    if "bf16" not in (setup.settings.precision or ""):
         return []
     if _pretrains(config):
         return [bf16_repair(setup, {"precision": "32-true"}, None)]
@@ -205,6 +190,8 @@ DIALECT = Dialect(
     detect=detect,
     read=read,
     describe=describe,
+    doubts=doubts,
+    options=OPTIONS,
     levers={"precision": _precision, "optimizer": _optimizer, "quantize": _quantize},
     batch=BatchRules(changes=_batch_changes, one_gpu_changes=_one_gpu_changes),
     repairs=repairs,

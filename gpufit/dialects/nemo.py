@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from gpufit.config.config import Changes, Config
@@ -12,13 +13,21 @@ from gpufit.config.settings import BATCH_NORM_REASON, Settings, several_gpus_war
 from gpufit.config.step import Step
 from gpufit.dialects import generic, lightning
 from gpufit.dialects.dialect import Setup
+from gpufit.dialects.options.nemo import OPTIONS
 from gpufit.documents import KeyPath
 
 _DATA = ("model", "train_ds")
 _PRETRAINED = ("init_from_pretrained_model", "init_from_nemo_model")
+_NORMALISED_ENCODERS = ("ConformerEncoder", "SqueezeformerEncoder", "ECAPAEncoder")
+# Keys of the vocoders, codecs and other models that step several optimizers by themselves.
+_MANUALLY_OPTIMIZED = """generator discriminator l1_loss_factor synthesizer audio_decoder
+downstream_heads""".split()
+_REFUSES_ACCUMULATION = "This model uses manual optimization, so Lightning refuses accumulation."
 KEYS = {
     "model": existing(*_PRETRAINED),
-    "eval_batch": existing("model.validation_ds.batch_size"),
+    "eval_batch": existing(
+        "model.validation_ds.batch_size", "model.validation_ds.dataloader_params.batch_size"
+    ),
     "layers": existing("model.encoder.n_layers"),
     "optimizer": existing("model.optim.name"),
     **dict.fromkeys(["global_batch", "seq_len", "checkpointing"], Place()),
@@ -29,18 +38,32 @@ def detect(config: Config) -> bool:
     return isinstance(config.get(_DATA), dict) and config.has("trainer", "exp_manager")
 
 
+def _loader(config: Config) -> KeyPath:
+    """Returns the block that holds the batch. Speech synthesis has one of its own for that."""
+    inner = (*_DATA, "dataloader_params")
+    return inner if isinstance(config.get(inner), dict) else _DATA
+
+
 def _uses_lhotse(config: Config) -> bool:
-    return config.is_on((*_DATA, "use_lhotse"))
+    return config.is_on((*_loader(config), "use_lhotse"))
 
 
 def _batch_keys(config: Config) -> list[KeyPath]:
     """Returns the keys that rule the batch, the longest bucket's first."""
-    names = ["bucketing_batch_size", "batch_size"]
+    loader, names = _loader(config), ["bucketing_batch_size", "batch_size"]
     if _uses_lhotse(config):
-        names = ["bucket_batch_size", "batch_duration", *names]
-    key = config.first(*[(*_DATA, name) for name in names])
+        in_tokens = config.is_on((*loader, "use_multimodal_sampling"))
+        names = [
+            "bucket_batch_size",
+            "batch_tokens" if in_tokens else "batch_duration",
+            "batch_size",
+        ]
+    key = config.first(*[(*loader, name) for name in names])
     if key and isinstance(buckets := config.get(key), list):
         return [(*key, index) for index in reversed(range(len(buckets)))]
+    if key and _uses_lhotse(config):  # a batch ends at whichever limit it reaches first
+        stated = [config.origin((*loader, name)) for name in names[1:]]
+        return [limit for limit in stated if config.is_on(limit)] or [key]
     return [key] if key else []
 
 
@@ -53,37 +76,59 @@ def read(config: Config) -> Settings:
     warnings = several_gpus_warnings(settings.stated_world_size)
     if _is_in_seconds(settings):
         warnings.append("The batch is counted in seconds of audio, not in samples.")
+    is_manual = config.has(*[("model", name) for name in _MANUALLY_OPTIMIZED])
+    batch_warnings = settings.batch_warnings if _loader(config) != _DATA else []
     return replace(
         settings,
         keys=keys,
         warnings=warnings,
         from_scratch=not config.is_on(*_PRETRAINED, "init_from_ptl_ckpt"),
-        batch_affects_results=_batch_affects_results(config, batches, settings.micro_batch),
-        batch_warnings=[],
+        accumulates=settings.accumulates and not is_manual,
+        batch_affects_results=_batch_affects_results(settings, batches),
+        batch_warnings=[_REFUSES_ACCUMULATION] if is_manual else batch_warnings,
         other_batches=batches,
         savings_without_keys=[],
     )
 
 
 def _is_in_seconds(settings: Settings) -> bool:
-    return (settings.keys.of("micro_batch") or ("",))[-1] == "batch_duration"
+    config = settings.keys.config
+    return settings.keys.of("micro_batch") == config.origin((*_loader(config), "batch_duration"))
 
 
-def _batch_affects_results(config: Config, batches: list[KeyPath], least: int) -> str | None:
-    is_normalised = config.get("model.encoder.conv_norm_type") == "batch_norm"
-    if is_normalised or config.is_on("model.encoder.jasper"):
+def _has_buckets(batches: Sequence[KeyPath]) -> bool:
+    return len(batches) > 1 and isinstance(batches[0][-1], int)
+
+
+def _uses_batch_norm(config: Config) -> bool:
+    """Conformers and the convolutional encoders have it unless the file names another norm."""
+    encoder = str(config.get("model.encoder._target_", "")).rpartition(".")[2]
+    default = "batch_norm" if encoder in _NORMALISED_ENCODERS else ""
+    if config.is_on("model.encoder.jasper"):
+        return bool(config.get("model.encoder.normalization_mode", "batch") == "batch")
+    return str(config.get("model.encoder.conv_norm_type", default)).endswith("batch_norm")
+
+
+def _batch_affects_results(settings: Settings, batches: list[KeyPath]) -> str | None:
+    config, least = settings.keys.config, settings.micro_batch
+    if _uses_batch_norm(config):
         return BATCH_NORM_REASON
-    is_uneven = least and any(config.number(key, 1) % least for key in batches)
-    return "the buckets' sizes are rounded down" if is_uneven else None
+    if config.is_on(*_PRETRAINED) and not config.has("model.encoder"):
+        return f"if the checkpoint is a Conformer, {BATCH_NORM_REASON}"
+    if least and _has_buckets(batches) and any(config.number(key, 1) % least for key in batches):
+        return "the buckets' sizes are rounded down"
+    return settings.batch_affects_results
 
 
 def _batch_sizes(setup: Setup, sizes: Sequence[int]) -> Sequence[int]:
-    settings, own = setup.settings, setup.settings.micro_batch
-    if len(settings.other_batches) > 1:
+    config, settings, own = setup.config, setup.settings, setup.settings.micro_batch
+    if _has_buckets(settings.other_batches):
         return [size for size in sizes if own % size == 0 or size % own == 0]
-    # A batch must still hold the longest clip.
-    least = setup.config.number((*_DATA, "max_duration"), 40) if _is_in_seconds(settings) else 1
-    return [size for size in sizes if size >= min(least, own)]
+    # A batch must still hold the longest clip, and both of its limits shrink by one factor.
+    longest = config.number((*_loader(config), "max_duration"), 40)
+    least = min(longest, own) if _is_in_seconds(settings) else 1
+    limits = [config.count(key) or 1 for key in settings.other_batches]
+    return [n for n in sizes if n >= least and all(limit * n % own == 0 for limit in limits)]
 
 
 def _buckets(setup: Setup, values: Mapping[str, object]) -> Step | None:
@@ -95,7 +140,7 @@ def _buckets(setup: Setup, values: Mapping[str, object]) -> Step | None:
     limits = dict.fromkeys(["batch_size", "batch_duration", "quadratic_duration"])
     count = len(sizes) if isinstance(sizes, list) else None
     stated = {**values, "use_bucketing": True, "num_buckets": count, **limits}
-    changes: Changes = {(*_DATA, name): value for name, value in stated.items()}
+    changes: Changes = {(*_loader(setup.config), name): value for name, value in stated.items()}
     warning = "Each bucket has its own batch, and clips beyond max_duration or max_tps are dropped."
     return setup.step("batch", changes, "experiment", "a batch for each length", [warning])
 
@@ -114,6 +159,7 @@ DIALECT = replace(
     name="nemo",
     detect=detect,
     read=read,
+    doubts=partial(lightning.doubt_trainer, options=OPTIONS),
     batch=replace(lightning.DIALECT.batch, sizes=_batch_sizes, buckets=_buckets),
     trial_overrides=trial_overrides,
 )

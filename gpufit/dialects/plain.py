@@ -8,6 +8,7 @@ from gpufit.config.config import Config
 from gpufit.config.keys import Keys, Place, addable, existing
 from gpufit.config.settings import Settings, usual_settings
 from gpufit.core.doubts import Doubt
+from gpufit.dialects.common.script_keys import note_script_keys
 from gpufit.dialects.common.stand_in import generic_run
 from gpufit.dialects.dialect import Dialect, Offer, Setup
 from gpufit.documents import dotted
@@ -60,6 +61,7 @@ DIALECT = Dialect(
     detect=lambda config: config.has("TRANSFORMER_CONFIG"),
     read=read,
     describe=generic_run,
+    doubts=note_script_keys,
     levers={
         "precision": lambda setup: _switch(setup, "precision", True),
         "checkpointing": lambda setup, on: _switch(setup, "checkpointing", on),

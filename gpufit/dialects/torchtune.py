@@ -10,16 +10,18 @@ from gpufit.config.config import Changes, Config
 from gpufit.config.keys import Keys, addable, existing
 from gpufit.config.settings import Settings, usual_settings
 from gpufit.config.step import Step
-from gpufit.core.doubts import Notes
+from gpufit.core.doubts import ACTIVATIONS, Notes
 from gpufit.core.run import Loop, Lora, Quantization, Run
 from gpufit.dialects.common import preferences
-from gpufit.dialects.common.native import hub_id, lora_targets, native_run
-from gpufit.dialects.common.optimizers import is_32bit_adam, traced_optimizer
+from gpufit.dialects.common.native import has_dimensions, hub_id, lora_targets, native_run
+from gpufit.dialects.common.optimizers import arguments_in, in_8_bits, traced_optimizer
 from gpufit.dialects.common.pretrained import card_of
 from gpufit.dialects.common.repairs import bf16_repair
+from gpufit.dialects.common.torchtune_builders import find_builder
 from gpufit.dialects.dialect import Dialect, Offer, Setup
 from gpufit.dialects.options.torchtune import OPTIONS
 from gpufit.documents import REMOVE
+from gpufit.models.card import ModelCard
 
 KEYS = {
     "model": existing("checkpointer.checkpoint_dir"),
@@ -32,6 +34,10 @@ KEYS = {
     "optimizer": existing("optimizer._component_"),
 }
 _PRECISIONS = {"bf16": "pure-bf16", "fp32": "fp32"}
+_CHUNKED_LOSSES = ("CEWithChunkedOutputLoss", "LinearCrossEntropyLoss")
+_PREFERENCE_LOSSES = ("DPOLoss", "RSOLoss")
+# From utils/_import_guard.py. Older GPUs get a dense mask for packed samples.
+_FLEX_ATTENTION = (7, 5)
 _ATTENTION_LAYERS = {"q_proj": "query", "k_proj": "key", "v_proj": "value"}
 
 
@@ -43,10 +49,14 @@ def read(config: Config) -> Settings:
     keys = Keys.find(config, KEYS)
     settings = usual_settings(keys, _PRECISIONS.get(config.text("dtype") or "fp32"))
     if "model" not in config.hints.facts:
-        model = _hub_id(config, settings.model or "")
-        sources = [name for name in (settings.model, model) if name]
-        settings = replace(settings, model=model, model_sources=sources)
-    in_backward = config.flag("optimizer_in_bwd")
+        names = _hub_ids(config, settings.model or "")
+        sources = [settings.model, *names] if settings.model else names
+        settings = replace(settings, model=next(iter(names), None), model_sources=sources)
+    uses_adapters = _builder(config).startswith(("lora_", "qlora_")) or config.has(
+        "model.lora_rank"
+    )
+    # The LoRA recipes do not read this key.
+    in_backward = config.flag("optimizer_in_bwd") and not uses_adapters
     return replace(
         settings,
         warnings=_header_warnings(config),
@@ -54,7 +64,7 @@ def read(config: Config) -> Settings:
         batch_warnings=["optimizer_in_bwd forbids accumulation."] if in_backward else [],
         eval_batch=settings.eval_batch or settings.micro_batch,
         evaluates=config.is_on("run_val_every_n_steps"),
-        uses_adapters="lora" in _builder(config),
+        uses_adapters=uses_adapters,
         loop=Loop(
             zero_grad="after-step",
             outputs_until="backward",
@@ -64,13 +74,21 @@ def read(config: Config) -> Settings:
     )
 
 
-def _hub_id(config: Config, checkpoint_dir: str) -> str | None:
-    """The hub id is only in the header's download command, and in the folder's name."""
+def _hub_ids(config: Config, checkpoint_dir: str) -> list[str]:
+    """Returns the builder's model, by the name that the header or the folder gives it if any."""
     folder = re.split(r"[/\\]", checkpoint_dir.rstrip("/\\"))[-1]
     downloads: list[str] = re.findall(r"tune download ([\w.-]+/[\w.-]+)", config.document.text)
     matching = [name for name in downloads if name.lower().endswith(f"/{folder.lower()}")]
     only = downloads if len(set(downloads)) == 1 else []
-    return next(iter(matching + only), hub_id(folder) or None)
+    named = next(iter(matching + only), hub_id(folder))
+    builder = find_builder(config.text("model._component_") or "")
+    if builder is None:
+        return [named] if named else []
+    return (
+        list(dict.fromkeys([named, builder.hub_id]))
+        if builder.is_named_by(named)
+        else [builder.hub_id]
+    )
 
 
 def _header_warnings(config: Config) -> list[str]:
@@ -89,25 +107,52 @@ def _builder(config: Config) -> str:
 
 
 def _is_quantized(config: Config) -> bool:
-    return _builder(config).startswith("qlora") or config.is_on("model.quantize_base")
+    return config.flag("model.quantize_base", _builder(config).startswith("qlora_"))
 
 
 def describe(setup: Setup, notes: Notes) -> Run:
     config, settings = setup.config, setup.settings
-    run = native_run(setup, "torchtune", card_of(config), notes)
-    optimizer = traced_optimizer(settings.optimizer, notes)
-    if optimizer == "adamw" and config.is_on("optimizer.fused"):
-        optimizer = "adamw-fused"
-    loss = config.text("loss._component_") or ""
-    method = "dpo" if re.search("DPO|RSO", loss) else "sft"
+    card = card_of(config)
+    _doubt_model(setup, card, notes)
+    if config.has("model.tie_word_embeddings"):
+        card = card.changed(tie_word_embeddings=config.flag("model.tie_word_embeddings", True))
+    run = native_run(setup, "torchtune", card, notes)
+    arguments = {"momentum": False, **arguments_in(config, "optimizer")}
+    loss = (config.text("loss._component_") or "CrossEntropyLoss").rpartition(".")[2]
+    if loss not in (*_CHUNKED_LOSSES, *_PREFERENCE_LOSSES, "CrossEntropyLoss"):
+        notes.doubt(f"The loss {loss} is not modelled.", "either", ACTIVATIONS)
+    method = "dpo" if loss in _PREFERENCE_LOSSES else "sft"
     run = replace(
         run,
         weights="fp32" if settings.precision == "fp32" else "bf16",
-        optimizer=optimizer,
-        head="chunked" if re.search("Chunked|LinearCrossEntropy", loss) else "model",
+        optimizer=traced_optimizer(settings.optimizer, notes, arguments),
+        head="chunked" if loss in _CHUNKED_LOSSES else "model",
         preference=preferences.of(method, settings.uses_adapters),
     )
     return _with_adapters(config, run) if settings.uses_adapters else run
+
+
+def _doubt_model(setup: Setup, card: ModelCard, notes: Notes) -> None:
+    config = setup.config
+    builder = find_builder(config.text("model._component_") or "")
+    is_given = "model" in config.hints.facts or card.name == config.get(setup.keys.of("model"))
+    if builder is None and not is_given:
+        message = f"gpufit does not know the builder {_builder(config)}, so {card.name} is a guess"
+        notes.doubt(f"{message}: pass --set model=NAME_OR_FOLDER.", "either")
+    elif builder and not has_dimensions(card, builder.layers, builder.width):
+        message = f"The builder {_builder(config)} makes another model than {card.name}"
+        notes.doubt(f"{message}: pass --set model={builder.hub_id}.", "either")
+
+
+def doubts(setup: Setup, notes: Notes) -> None:
+    config = setup.config
+    if setup.settings.precision is None:
+        notes.doubt("torchtune's recipes refuse any dtype but bf16 and fp32.", "adds")
+    if not config.flag("fsdp_reshard_after_forward", True):
+        message = "FSDP's whole copy of the weights (fsdp_reshard_after_forward) is not modelled."
+        notes.doubt(message, "adds")
+    if config.is_on("dataset.packed") and config.hardware.capability < _FLEX_ATTENTION:
+        notes.doubt("On this GPU, packed samples need a mask that is not modelled.", "adds")
 
 
 def _with_adapters(config: Config, run: Run) -> Run:
@@ -118,11 +163,14 @@ def _with_adapters(config: Config, run: Run) -> Run:
     if config.is_on("model.apply_lora_to_output"):
         kinds.append("head")
     rank, dropout = config.count("model.lora_rank") or 8, config.number("model.lora_dropout")
-    return replace(
-        run,
-        lora=Lora(rank, lora_targets(kinds), dropout, run.weights),
-        quantization=Quantization(4, run.weights, double=True) if _is_quantized(config) else None,
-    )
+    run = replace(run, lora=Lora(rank, lora_targets(kinds), dropout, run.weights))
+    if not _is_quantized(config):
+        return run
+    # Qwen's builders leave a layer without an adapter as it is. Of a user's own, nothing is known.
+    builder = find_builder(config.text("model._component_") or "")
+    only_adapted = builder is None or builder.name.startswith("qwen")
+    stored = Quantization(4, run.weights, double=True, only_adapted=only_adapted)
+    return replace(run, quantization=stored)
 
 
 def _precision(setup: Setup) -> Offer | None:
@@ -139,11 +187,12 @@ def _chunked_loss(setup: Setup) -> Offer | None:
 
 
 def _optimizer(setup: Setup) -> Offer | None:
-    if not setup.settings.optimizer or not is_32bit_adam(setup.settings.optimizer):
+    smaller = in_8_bits(setup.settings.optimizer, arguments_in(setup.config, "optimizer"))
+    if not setup.settings.optimizer or not smaller:
         return None
     return Offer(
         {
-            setup.keys.slot("optimizer"): "bitsandbytes.optim.AdamW8bit",
+            setup.keys.slot("optimizer"): smaller,
             "optimizer.fused": REMOVE,  # the sibling keys are the constructor's arguments
             "optimizer.foreach": REMOVE,
         }
@@ -179,6 +228,7 @@ DIALECT = Dialect(
     detect=detect,
     read=read,
     describe=describe,
+    doubts=doubts,
     levers={
         "precision": _precision,
         "chunked-loss": _chunked_loss,

@@ -64,7 +64,9 @@ def read(config: Config) -> Settings:
     )
     key = next((key for key in config.data if any(word in key for word in _CONTRASTIVE)), None)
     reason = key and f"{key} suggests a loss that compares the samples of a batch"
-    return replace(settings, batch_affects_results=reason, loop=loop(config))
+    # The example scripts hold these two to the tokenizer's limit.
+    is_held = keys.of("seq_len") in (("block_size",), ("max_seq_length",))
+    return replace(settings, lowers_length=is_held, batch_affects_results=reason, loop=loop(config))
 
 
 def default_dtype() -> str:

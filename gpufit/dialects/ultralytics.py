@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from gpufit.config.config import Changes, Config
 from gpufit.config.keys import Keys, addable, existing
 from gpufit.config.settings import BATCH_NORM_REASON, Settings, usual_settings
 from gpufit.config.step import Step
+from gpufit.core.run import Loop
 from gpufit.dialects.common.repairs import bf16_repair
-from gpufit.dialects.dialect import BatchRules, Dialect, Setup
+from gpufit.dialects.dialect import BatchRules, Dialect, Offer, Setup
+from gpufit.dialects.options.ultralytics import OPTIONS
 
 # The defaults are those of its cfg/default.yaml.
 KEYS = {
@@ -21,6 +24,8 @@ KEYS = {
 }
 NOMINAL_BATCH = 64
 WEIGHT_DECAY = 0.0005
+# The GPUs on which check_amp (utils/checks.py) turns fp16 off, as it gives losses of NaN there.
+_WITHOUT_AMP = re.compile(r"GTX[ _-]?16[356]0|\bT(400|550|600|1000|1200|2000)\b|K40m", re.I)
 
 
 def detect(config: Config) -> bool:
@@ -44,6 +49,8 @@ def read(config: Config) -> Settings:
     steps = _accumulation(config, settings.micro_batch) if settings.micro_batch else 0
     gpus = len(config.names("device"))
     shared = f"The file shares its batch among {gpus} GPUs, but this is planned for one."
+    # Validation takes twice the batch, except in the tasks with large outputs.
+    eval_factor = 1 if config.get("task") in ("obb", "semantic", "depth") else 2
     return replace(
         settings,
         warnings=[shared] if gpus > 1 else [],
@@ -52,7 +59,26 @@ def read(config: Config) -> Settings:
         global_batch=settings.micro_batch * steps,  # `batch` is already the total over all GPUs
         accumulates=True,
         batch_affects_results=BATCH_NORM_REASON,
+        batch_warnings=_batch_warnings(config),
+        eval_batch=settings.micro_batch * eval_factor or None,
+        evaluates=True,  # after the last epoch, even with `val` off
+        # It always keeps a moving average of the weights, which takes what DDP's gradients would.
+        loop=Loop(zero_grad="after-step", outputs_until="backward", ddp=True),
     )
+
+
+def _batch_warnings(config: Config) -> list[str]:
+    warnings = []
+    # Its published models have these names. The other losses are multiplied by the batch.
+    model = PurePath(str(config.get("model", ""))).stem
+    if config.get("task") == "classify" or re.fullmatch(r"yolo\w+-cls.*|rtdetr-.*", model):
+        warnings.append(
+            "This task's loss is a mean over the batch, and Ultralytics adds such means up. So the "
+            "gradients grow as much as the batch shrinks: with SGD, lower lr0 to match."
+        )
+    if config.is_on("resume"):
+        warnings.append("A resumed run takes nbs, weight_decay and amp from its checkpoint.")
+    return warnings
 
 
 def _nominal_batch(config: Config) -> int:
@@ -65,14 +91,25 @@ def _accumulation(config: Config, batch: int) -> int:
 
 def _precision_of(config: Config) -> str:
     value = config.get("amp", True)
-    if value in ("bf16", "fp16"):
-        return f"amp-{value}"
-    return "amp-fp16" if value != "fp32" and config.flag("amp", True) else "fp32"
+    if value == "bf16":
+        return "amp-bf16"
+    is_asked_for = value == "fp16" or (value != "fp32" and config.flag("amp", True))
+    return "amp-fp16" if is_asked_for and not _refuses_fp16(config) else "fp32"
+
+
+def _refuses_fp16(config: Config) -> bool:
+    return bool(_WITHOUT_AMP.search(config.hardware.name))
+
+
+def _precision(setup: Setup) -> Offer | None:
+    if setup.config.is_on("resume") or _refuses_fp16(setup.config):
+        return None
+    return Offer({setup.keys.slot("precision"): True})
 
 
 def _batch_changes(setup: Setup, size: int) -> Changes:
     config, total = setup.config, setup.settings.global_batch
-    if size * _accumulation(config, size) == total:
+    if size * _accumulation(config, size) == total or config.is_on("resume"):
         return {}
     # The weight decay that it applies is scaled by the effective batch over `nbs`.
     decay = config.number("weight_decay", WEIGHT_DECAY) * total / _nominal_batch(config)
@@ -84,7 +121,9 @@ def _one_gpu_changes(setup: Setup, world_size: int) -> Changes:
 
 
 def repairs(setup: Setup) -> list[Step]:
-    return [bf16_repair(setup, {"amp": "fp16"})] if setup.settings.precision == "amp-bf16" else []
+    if setup.settings.precision != "amp-bf16":
+        return []
+    return [bf16_repair(setup, {} if setup.config.is_on("resume") else {"amp": "fp16"})]
 
 
 def trial_overrides(setup: Setup, output: Path) -> Changes:
@@ -95,6 +134,8 @@ DIALECT = Dialect(
     name="ultralytics",
     detect=detect,
     read=read,
+    levers={"precision": _precision},
+    options=OPTIONS,
     batch=BatchRules(changes=_batch_changes, one_gpu_changes=_one_gpu_changes),
     repairs=repairs,
     trial_overrides=trial_overrides,

@@ -4,7 +4,7 @@ import pytest
 
 from gpufit.core.errors import GpufitError
 from gpufit.planning.levers import batch
-from tests.configs import AMPERE, edits, read, switch_on
+from tests.configs import AMPERE, describe, edits, read, switch_on
 
 STEPS = "trainer.accumulate_grad_batches"
 
@@ -88,3 +88,94 @@ def test_beside_a_global_batch_the_trainer_does_not_accumulate():
         16,
         {"model.micro_batch_size": 2},
     )
+
+
+def with_workload(content):
+    return describe(read(content, workload="net.py:build"))
+
+
+@pytest.mark.parametrize(
+    ("extra", "accumulates"),
+    [
+        ({"model": {"class_path": "nets.CycleGANModule"}}, False),
+        ({"model": {"discriminator": {"width": 64}}}, False),
+        ({"model": {"automatic_optimization": False}}, False),
+        ({"ckpt_path": "runs/after_GAN/last.ckpt", "dataset": "discriminator_outputs"}, True),
+    ],
+)
+def test_only_a_key_or_a_class_shows_manual_optimization(extra, accumulates):
+    assert read({**cli_file(), **extra}).settings.accumulates is accumulates
+
+
+@pytest.mark.parametrize(
+    ("trainer", "named"),
+    [
+        ({"strategy": "deepspeed_stage_2"}, "Sharding"),
+        ({"strategy": {"class_path": "strategies.FSDPStrategy"}}, "Sharding"),
+        ({"callbacks": [{"class_path": "callbacks.StochasticWeightAveraging"}]}, "averaged"),
+        ({"plugins": [{"class_path": "plugins.BitsandbytesPrecision"}]}, "plugin"),
+        ({"precision": "64-true"}, "precision"),
+        ({"stochastic_weight_avg": True}, "averaged"),
+    ],
+)
+def test_what_the_trainer_adds_is_a_doubt_wherever_its_block_is(trainer, named):
+    for content in (cli_file(**trainer), {"fit": cli_file(**trainer)}):
+        assert [named in doubt.message for doubt in with_workload(content)[1].doubts] == [True]
+
+
+def test_an_ordinary_trainer_raises_no_doubt():
+    saving = {"class_path": "ModelCheckpoint", "init_args": {"dirpath": "runs/fsdp_EMA"}}
+    assert with_workload(cli_file(callbacks=[saving], enable_checkpointing=True))[1].doubts == []
+
+
+@pytest.mark.parametrize(
+    ("trainer", "has_buckets"),
+    [
+        ({}, False),
+        ({"devices": 2}, True),
+        ({"strategy": "ddp_find_unused_parameters_true"}, True),
+        ({"strategy": {"_target_": "a.DDPStrategy", "gradient_as_bucket_view": True}}, False),
+    ],
+)
+def test_ddp_keeps_a_copy_of_the_gradients(trainer, has_buckets):
+    assert with_workload(cli_file(**trainer))[0].loop.ddp is has_buckets
+
+
+def test_nemo_shrinks_both_limits_of_a_lhotse_batch():
+    config = read(nemo(use_lhotse=True, batch_size=6, batch_duration=120, max_duration=20))
+    assert batch.sizes(config) == [20, 40, 60, 120]
+    assert edits(batch.resize(config, 40)) == {
+        "model.train_ds.batch_duration": 40,
+        "model.train_ds.batch_size": 2,
+        STEPS: 3,
+    }
+
+
+def test_nemo_finds_the_batch_of_speech_synthesis_and_a_vocoder_cannot_accumulate():
+    content, key = (
+        nemo(dataloader_params={"batch_size": 8}),
+        "model.train_ds.dataloader_params.batch_size",
+    )
+    assert edits(batch.resize(read(content), 4)) == {key: 4, STEPS: 2}
+    content["model"]["generator"] = {"upsample_rates": [8, 8]}
+    step = batch.resize(read(content), 4)
+    assert (edits(step), step.affects) == ({key: 4}, "experiment")
+
+
+@pytest.mark.parametrize(
+    ("norm", "affects"),
+    [
+        ({}, "experiment"),
+        ({"conv_norm_type": "fused_batch_norm"}, "experiment"),
+        ({"conv_norm_type": "layer_norm"}, "speed"),
+    ],
+)
+def test_a_conformer_has_batch_norm_unless_the_file_names_another(norm, affects):
+    content = nemo(batch_size=8)
+    content["model"]["encoder"] = {"_target_": "asr.modules.ConformerEncoder", **norm}
+    assert batch.resize(read(content), 4).affects == affects
+
+
+def test_nemo_doubts_its_moving_average():
+    content = {**nemo(batch_size=8), "exp_manager": {"ema": {"enable": True}}}
+    assert [doubt.direction for doubt in with_workload(content)[1].doubts] == ["adds"]

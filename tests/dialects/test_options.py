@@ -14,7 +14,7 @@ def check(*arguments):
     return subprocess.run(command, capture_output=True, encoding="utf-8")
 
 
-@pytest.mark.parametrize("framework", ["transformers", "trl"])
+@pytest.mark.parametrize("framework", ["transformers", "trl", "lightning"])
 def test_every_option_is_classed(framework):
     done = check(framework)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -110,8 +110,9 @@ def test_torchtune_finds_its_model_and_gpus_in_the_header():
 
 
 def test_torchtune_needs_a_length():
-    assert "--set seq_len" in describe(read(TORCHTUNE, "tiny/llama"))[1].doubts[0].message
-    config = read(TORCHTUNE, "tiny/llama", seq_len=512)
+    text = TORCHTUNE.replace("/tmp/Tiny-1B/", "tiny/llama")
+    assert "--set seq_len" in describe(read(text, "tiny/llama"))[1].doubts[0].message
+    config = read(text, "tiny/llama", seq_len=512)
     assert describe(config)[1].doubts == []
     assert edits(lower(config, "seq-len", 128)) == {"tokenizer.max_seq_len": 128}
 

@@ -43,6 +43,12 @@ def hub_id(name: str) -> str:
     return "/".join(filter(None, [next(found, None), name]))
 
 
+def has_dimensions(card: ModelCard, layers: int | None, width: int | None) -> bool:
+    """Returns whether a model has this depth and width, as far as its config.json states them."""
+    stated = {"num_hidden_layers": layers, "hidden_size": width}
+    return all(card.values.get(key, size) == size for key, size in stated.items() if size)
+
+
 def lora_targets(kinds: Iterable[str]) -> tuple[str, ...]:
     return tuple(sorted({name for kind in kinds for name in _LAYER_NAMES[kind].split()}))
 

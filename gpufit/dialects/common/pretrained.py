@@ -54,19 +54,7 @@ def pretrained_run(setup: Setup, notes: Notes, task: Task | None, card: ModelCar
         return replace(run, image_size=size or USUAL_IMAGE_SIZE, padded=False)
     if config.hints.by_buckets:
         return run
-    length = settings.seq_len
-    if length is None:
-        length = min(card.max_length or GUESSED_LENGTH, GUESSED_LENGTH)
-        message = (
-            f"The file sets no sequence length, and {length} is a guess: pass --set seq_len=N."
-        )
-        notes.doubt(message, "either", ACTIVATIONS)
-    if card.position_limit and length > card.position_limit:
-        notes.warnings.append(
-            f"{card.name} has {card.position_limit:,} positions, so a length of {length:,} fails "
-            "unless the script lowers it."
-        )
-        length = card.position_limit
+    length = _length(setup, notes, card)
     assumption = f"Every sample is {length:,} tokens long."
     if "seq_len" in facts and config.get(keys.of("seq_len")) is None:
         assumption += " The file sets no such limit, so see that none is longer."
@@ -74,7 +62,32 @@ def pretrained_run(setup: Setup, notes: Notes, task: Task | None, card: ModelCar
     target = keys.count("target_len") if run.task == "seq2seq" else None
     if run.task == "seq2seq" and target is None:
         notes.assumptions.append("Targets are as long as inputs (--set target_len=N).")
+    if target and card.position_limit and target > card.position_limit:
+        message = f"{card.name} has {card.position_limit:,} positions, so longer targets fail."
+        notes.doubt(message, "adds")
+        target = card.position_limit
     return replace(run, seq_len=length, target_len=target)
+
+
+def _length(setup: Setup, notes: Notes, card: ModelCard) -> int:
+    """Returns the length to trace, which is never more than the model can take."""
+    stated, limit = setup.settings.seq_len, card.position_limit
+    if stated is None and limit:
+        message = f"The file sets no sequence length, so the model's limit of {limit:,} is traced"
+        notes.doubt(f"{message}. For shorter samples, pass --set seq_len=N.", "saves", ACTIVATIONS)
+        return limit
+    if stated is None:
+        guess = min(card.max_length or GUESSED_LENGTH, GUESSED_LENGTH)
+        message = f"The file sets no sequence length, and {guess} is a guess: pass --set seq_len=N."
+        notes.doubt(message, "either", ACTIVATIONS)
+        return guess
+    # Where the script does not lower it, the length is among the Setup's repairs.
+    if limit and stated > limit and setup.settings.lowers_length:
+        notes.warnings.append(
+            f"{card.name} has {limit:,} positions, so a length of {stated:,} fails unless the "
+            "script lowers it, as Transformers' example scripts do."
+        )
+    return min(stated, limit or stated)
 
 
 def traced_attention(config: Config, stated: str | None, notes: Notes) -> Attention:

@@ -42,6 +42,8 @@ _PATTERNS = {
         "max(source|src|input)?(len|length)|input(len|length)",
         "maxcompletionlength|n(um)?timesteps?|trainingsignallen|blocksize|seq",
     ],
+    "image_size": ["(train)?(img|image|input|crop)size|resolution"],
+    "amp_dtype": ["(amp|autocast)dtype"],
     "layers": ["(n|num)(hidden)?layers?"],
     "checkpointing": [
         "(use|enable|vit)?(grad|gradient|activation)(checkpointing|checkpoint|ckpt)"
@@ -51,7 +53,7 @@ _PATTERNS = {
         "(use|enable)?(amp|fp16|bf16|mixedprecision|autocast)(run|training)?|precision",
         "(torch)?dtype",
     ],
-    "optimizer": ["optim|optimizer|opt(imizer|im)?(name|type)"],
+    "optimizer": ["opt(imizer|im)?(name|type|class)?"],
     "model": ["(pretrained|base|hf)?model(id|nameorpath)|(pretrained|base|hf)model(name)?"],
 }
 _COMPILED = {
@@ -65,7 +67,28 @@ _OTHER_WORDS = set("test testing predict inference infer sampling generation gen
 # Beside these, a plain `max_len` is that of generated text.
 _DECODING = ("num_beams", "beam_size")
 _TRAIN_WORDS = {"train", "training", "src", "source"}
-_NUMBERS = ("micro_batch", "global_batch", "eval_batch", "accumulation", "seq_len", "layers")
+_DATA_WORDS = set("data dataset datasets datamodule loader dataloader tokenizer metrics".split())
+_DATA_WORDS |= set("preprocessing save export cache logging".split())
+# Blocks that describe a small part of the model, or another model, and not the one that is trained.
+_SIDE_WORDS = set("""head classifier projector projection probe adapter predictor teacher ema
+discriminator critic reference quantization dropblock""".split())  # fmt: skip
+_OPTIMIZER_BLOCK = re.compile(r"opt(imizer|im)?(config|cfg|args|kwargs|params)?")
+_CLASS_KEYS = ("name", "type", "class", "classpath", "target", "component")
+_OPTIMIZER_ARGUMENTS = re.compile(
+    r"betas?\d?|eps(ilon)?|momentum|nesterov|amsgrad|fused|foreach|partial|sched(uler)?\w*"
+    r"|\w*(clip|norm|epoch|step|cosine)\w*"
+)
+# The words for a float type. Any other is the type of something that is not computed with.
+_FLOAT = re.compile(r"(torch\.)?(b?f(p|loat)?(16|32|64)|float|half|double|auto)", re.I)
+_NUMBERS = (
+    "micro_batch",
+    "global_batch",
+    "eval_batch",
+    "accumulation",
+    "seq_len",
+    "layers",
+    "image_size",
+)
 
 
 def words(key: KeyPath) -> set[str]:
@@ -79,9 +102,34 @@ def _uses(name: str | int) -> frozenset[str]:
     return frozenset(words((name,)) & (_EVAL_WORDS | _OTHER_WORDS | _TRAIN_WORDS))
 
 
+def _plain(name: str | int) -> str:
+    return _SEPARATOR.sub("", str(name).lower())
+
+
+def is_about_data(key: KeyPath) -> bool:
+    return bool(words(key) & _DATA_WORDS)
+
+
+def is_optimizer_argument(key: KeyPath) -> bool:
+    """Returns whether a key is one of an optimizer's usual numbers, as `optim.betas` is."""
+    names = [_plain(name) for name in key if isinstance(name, str)]
+    in_block = any(map(_OPTIMIZER_BLOCK.fullmatch, names[:-1]))
+    return in_block and bool(_OPTIMIZER_ARGUMENTS.fullmatch(names[-1]))
+
+
+def _describes_the_run(setting: str, rank: int, named: KeyPath) -> bool:
+    """Returns whether the blocks around a key leave it the meaning that its name suggests."""
+    if setting in ("micro_batch", "global_batch", "eval_batch", "accumulation"):
+        return True
+    blocks = words(named[:-1])
+    if setting in ("seq_len", "image_size"):  # `block_size` and the like mean other things too
+        return not (rank and blocks & _SIDE_WORDS)
+    return not blocks & (_SIDE_WORDS | _DATA_WORDS)
+
+
 def _ranks(name: str) -> dict[str, int]:
     """The settings that a name may stand for, each with the first of its patterns to match."""
-    name = _SEPARATOR.sub("", name.lower())
+    name = _plain(name)
     if not _ANY_SETTING.fullmatch(name):
         return {}
     matches = (
@@ -91,10 +139,19 @@ def _ranks(name: str) -> dict[str, int]:
     return {setting: rank for setting, rank in matches if rank is not None}
 
 
+def _is_optimizer_class(key: KeyPath) -> bool:
+    return _plain(key[-2]) in ("optimizer", "optim", "opt") and _plain(key[-1]) in _CLASS_KEYS
+
+
 def _named_leaves(config: Config) -> Iterator[tuple[KeyPath, KeyPath]]:
-    """Each value's key, and that of its name. A list of one, `update_freq: [16]`, is its item."""
+    """Yields each value's key, and that of its name.
+
+    The two differ for a list of one, `update_freq: [16]`, and for `optimizer: {type: SGD}`.
+    """
     for key, _ in leaves(config.data):
-        if isinstance(key[-1], str):
+        if len(key) > 1 and _is_optimizer_class(key):
+            yield key, key[:-1]
+        elif isinstance(key[-1], str):
             yield key, key
         elif key[-1] == 0 and len(config.get(key[:-1])) == 1:
             yield key, key[:-1]
@@ -108,7 +165,8 @@ def candidates(config: Config) -> dict[str, list[KeyPath]]:
     ranked: dict[str, dict[KeyPath, tuple[int, ...]]] = defaultdict(dict)
     for key, named in _named_leaves(config):
         for setting, rank in _ranks(str(named[-1])).items():
-            if not _is_plausible(setting, config.get(key)):
+            is_plausible = _is_plausible(setting, _plain(named[-1]), config.get(key))
+            if not is_plausible or not _describes_the_run(setting, rank, named):
                 continue
             context = {word for name in named[:-1] for word in _uses(name)}
             if setting == "seq_len" and rank and config.has(*[(*named[:-1], k) for k in _DECODING]):
@@ -127,9 +185,15 @@ def candidates(config: Config) -> dict[str, list[KeyPath]]:
     }
 
 
-def _is_plausible(setting: str, value: Any) -> bool:
-    if setting in ("model", "optimizer"):
+def _is_plausible(setting: str, name: str, value: Any) -> bool:
+    if setting == "optimizer":  # `opt` may also hold the path of a file of options
+        return isinstance(value, str) and "/" not in value
+    if setting == "model":
         return isinstance(value, str)
+    if name.endswith("dtype"):
+        return is_deferred(value) or bool(_FLOAT.fullmatch(str(value)))
+    if name == "precision" and isinstance(value, bool):  # the metric
+        return False
     if setting not in _NUMBERS:
         return isinstance(value, (bool, str, int))
     if setting == "micro_batch":  # whatever it holds: a wrong value deserves its own message

@@ -6,7 +6,7 @@ from gpufit.core.doubts import ACTIVATIONS, Notes
 from gpufit.core.errors import EstimateError
 from gpufit.core.run import GenericTransformer, Run
 from gpufit.core.units import divisors
-from gpufit.dialects.common.optimizers import traced_optimizer
+from gpufit.dialects.common.optimizers import optimizer_of
 from gpufit.dialects.common.precision import dtypes
 from gpufit.dialects.dialect import Setup
 
@@ -71,8 +71,9 @@ def generic_run(setup: Setup, notes: Notes) -> Run:
         weights=weights,
         autocast=autocast,
         checkpointing=settings.checkpointing,
-        optimizer=traced_optimizer(settings.optimizer, notes),
+        optimizer=optimizer_of(setup, notes),
         attention=facts.get("attention", "eager"),
         padded=False,
+        loop=settings.loop,
         stand_in=True,
     )

@@ -9,7 +9,7 @@ from typing import Any
 from gpufit.config.config import Config
 from gpufit.core.doubts import Notes
 from gpufit.core.run import Run, UserModel
-from gpufit.dialects.common.optimizers import traced_optimizer
+from gpufit.dialects.common.optimizers import optimizer_of
 from gpufit.dialects.common.precision import dtypes
 from gpufit.dialects.dialect import Setup
 from gpufit.documents import KeyPath, Tagged
@@ -21,9 +21,11 @@ def workload_run(setup: Setup, function: str, notes: Notes) -> Run:
         f"{function} builds the model and its largest batch from the config, and gpufit runs "
         f"them in {settings.precision or 'fp32'}."
     )
-    # The function may well bring an optimizer of its own, so an unknown name is no cause for doubt.
-    optimizer = traced_optimizer(settings.optimizer, Notes())
-    notes.assumptions.append(f"Unless the workload has its own, the optimizer is {optimizer}.")
+    about_optimizer = Notes()
+    optimizer = optimizer_of(setup, about_optimizer)
+    notes.doubts += about_optimizer.doubts
+    named = settings.optimizer if settings.optimizer and not about_optimizer.doubts else optimizer
+    notes.assumptions.append(f"Unless the workload has its own, the optimizer is {named}.")
     return Run(
         UserModel(function, json.dumps(_plain(setup.config, (), setup.config.data), default=str)),
         "feature-extraction",

@@ -10,7 +10,7 @@ _COMPRESSION = Unmodelled("Compression during training", "either")
 OPTIONS = Options(
     modelled="""
         train_batch_size train_micro_batch_size_per_gpu gradient_accumulation_steps optimizer.type
-        optimizer.params.momentum
+        optimizer.params.weight_decay
     """,
     # A block is here where one of its keys, a doubt below, switches all of it on.
     irrelevant="""

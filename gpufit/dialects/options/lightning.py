@@ -1,19 +1,19 @@
 """The arguments of Lightning 2.6's Trainer, and those of 1.x that real files still have."""
 
-from gpufit.dialects.options.table import Options, Unmodelled
-
-
-def _in_trainer(names: str) -> str:
-    return " ".join(f"trainer.{name}" for name in names.split())
-
+from gpufit.dialects.options.table import Options, Unmodelled, under
 
 OPTIONS = Options(
     # Strategies, callbacks and plugins are classes, which the dialect knows by name.
-    modelled=_in_trainer("""
+    modelled=under(
+        "trainer",
+        """
         accumulate_grad_batches precision devices gpus num_nodes gradient_clip_val
         limit_val_batches strategy callbacks plugins
-    """),
-    irrelevant=_in_trainer("""
+    """,
+    ),
+    irrelevant=under(
+        "trainer",
+        """
         _target_ accelerator logger fast_dev_run max_epochs min_epochs max_steps min_steps max_time
         limit_train_batches limit_test_batches limit_predict_batches overfit_batches
         val_check_interval check_val_every_n_epoch num_sanity_val_steps log_every_n_steps
@@ -25,7 +25,8 @@ OPTIONS = Options(
         resume_from_checkpoint replace_sampler_ddp checkpoint_callback progress_bar_refresh_rate
         weights_summary weights_save_path auto_select_gpus auto_lr_find track_grad_norm
         move_metrics_to_cpu multiple_trainloader_mode num_processes tpu_cores ipus amp_level
-    """),
+    """,
+    ),
     unmodelled={
         "trainer.amp_backend": Unmodelled("Apex's mixed precision", "either", unless=("native",)),
         "trainer.stochastic_weight_avg": Unmodelled("An averaged copy of the weights", "adds"),

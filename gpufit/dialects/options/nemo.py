@@ -1,12 +1,7 @@
 """NeMo 3.0's experiment manager and Lhotse data loader, beside Lightning's Trainer."""
 
 from gpufit.dialects.options import lightning
-from gpufit.dialects.options.table import Options, Unmodelled
-
-
-def _within(block: str, names: str) -> str:
-    return " ".join(f"{block}.{name}" for name in names.split())
-
+from gpufit.dialects.options.table import Options, Unmodelled, under
 
 # gpufit reads the batch. A workload's function applies the rest, as they set the longest sample.
 _BATCH = """
@@ -49,10 +44,8 @@ _LOGGING_AND_SAVING = """
 
 OPTIONS = lightning.OPTIONS.extended(
     Options(
-        modelled=_within("model.train_ds", _BATCH),
-        irrelevant=" ".join(
-            [_within("model.train_ds", _LOADING), _within("exp_manager", _LOGGING_AND_SAVING)]
-        ),
+        modelled=under("model.train_ds", _BATCH),
+        irrelevant=under("model.train_ds", _LOADING) + under("exp_manager", _LOGGING_AND_SAVING),
         unmodelled={
             "exp_manager.ema.enable": Unmodelled("An averaged copy of the weights", "adds"),
             "model.train_ds.multi_config": Unmodelled("A batch from several samplers", "adds"),

@@ -99,6 +99,8 @@ def to_one_gpu(setup: Setup, world_size: int) -> Step:
     changes: Changes = {}
     if settings.accumulates and not total:
         changes[setup.keys.slot("accumulation")] = settings.accumulation * world_size
+    elif total and setup.keys.of("accumulation"):
+        changes[setup.keys.slot("accumulation")] = _steps_for_total(setup, world_size)
     changes |= setup.dialect.batch.one_gpu_changes(setup, world_size)
     if settings.accumulates or total:
         return setup.step(LEVER.name, changes, "speed", f"does the work of {world_size} GPUs")
@@ -107,6 +109,15 @@ def to_one_gpu(setup: Setup, world_size: int) -> Step:
         f"{world_size} times smaller."
     )
     return setup.step(LEVER.name, changes, "experiment", "one GPU", [warning])
+
+
+def _steps_for_total(setup: Setup, world_size: int) -> int:
+    """Returns the accumulation with which one GPU reaches a stated total at its share's batch."""
+    settings = setup.settings
+    total, steps = settings.global_batch, settings.accumulation
+    if setup.keys.of("micro_batch"):
+        return steps if total % settings.micro_batch else total // settings.micro_batch
+    return steps if total % (steps * world_size) else steps * world_size
 
 
 def eval_sizes(setup: Setup) -> Sequence[int]:

@@ -1,0 +1,72 @@
+"""--set world_size moves the work of several GPUs to one, in every dialect, and only once."""
+
+import pytest
+
+import gpufit
+from gpufit.dialects import dialects
+
+STEPS = {"gradient_accumulation_steps": 3}
+HF = {"model_name_or_path": "m", "per_device_train_batch_size": 2, **STEPS}
+ZERO = {"zero_optimization": {"stage": 1}}
+TRAINER = {"trainer": {"devices": 4, "accumulate_grad_batches": 3}}
+# Each takes 2 samples at a time on each of 4 GPUs, and 24 in an optimizer step.
+RECIPES = [
+    ("transformers", HF),
+    ("trl", {**HF, "packing": False, "dataset_text_field": "text"}),
+    ("llamafactory", {**HF, "stage": "sft", "do_train": True, "cutoff_len": 64}),
+    (
+        "llamafactory-v1",
+        {
+            "model": "m",
+            "model_class": "llm",
+            "cutoff_len": 64,
+            "micro_batch_size": 2,
+            "global_batch_size": 24,
+        },
+    ),
+    ("axolotl", {"base_model": "m", "micro_batch_size": 2, "sequence_len": 64, **STEPS}),
+    ("axolotl", {"base_model": "m", "micro_batch_size": 2, "sequence_len": 64, "batch_size": 24}),
+    ("torchtune", {"model": {"_component_": "a.b"}, "batch_size": 2, **STEPS}),
+    (
+        "litgpt",
+        {"out_dir": "o", "devices": 4, "train": {"micro_batch_size": 2, "global_batch_size": 24}},
+    ),
+    ("plain", {"TRANSFORMER_CONFIG": {"BATCH_SIZE": 2, "ACCUMULATION_STEPS": 3}}),
+    ("deepspeed", {**ZERO, "train_micro_batch_size_per_gpu": 2, **STEPS}),
+    ("deepspeed", {**ZERO, "train_micro_batch_size_per_gpu": 2, "train_batch_size": 24}),
+    ("deepspeed", {**ZERO, "train_batch_size": 24, **STEPS}),
+    ("deepspeed", {**ZERO, "train_micro_batch_size_per_gpu": 2, "train_batch_size": 24, **STEPS}),
+    ("lightning", {**TRAINER, "data": {"batch_size": 2}}),
+    ("lightning", {**TRAINER, "data": {"batch_size": 2, "global_batch_size": 24}}),
+    ("nemo", {**TRAINER, "model": {"train_ds": {"batch_size": 2}}}),
+    ("hydra", {"defaults": [], **TRAINER, "data": {"batch_size": 2}}),
+    ("hydra", {"defaults": [], "total_batch_size": 24, **STEPS}),
+    ("kohya", {"train_batch_size": 2, "network_dim": 4, **STEPS}),
+    ("generic", {"batch_size": 2, "num_gpus": 4, **STEPS}),
+    ("generic", {"global_batch_size": 24, **STEPS}),
+    ("generic", {"global_batch_size": 24, "micro_batch_size": 2}),
+    ("generic", {"global_batch_size": 24, "micro_batch_size": 2, **STEPS}),
+]
+YOLO = {"imgsz": 320, "batch": 8, "nbs": 24, "device": [0, 1, 2, 3]}
+
+
+def moved(path):
+    options = {"gpu": "a100", "strategy": "rules", "batch_factor": 1, "values": {"world_size": 4}}
+    return gpufit.optimize(path, **options)
+
+
+def test_every_dialect_has_a_recipe():
+    assert {name for name, _ in RECIPES} | {"ultralytics"} == {d.name for d in dialects()}
+
+
+@pytest.mark.parametrize(("dialect", "recipe"), [*RECIPES, ("ultralytics", YOLO)])
+def test_one_gpu_does_the_work_of_four(write, dialect, recipe):
+    config = write(recipe)
+    copy = moved(config).output or config
+    found = gpufit.inspect(copy)
+    size, steps, total = (
+        found.settings[n].value for n in ("micro_batch", "accumulation", "global_batch")
+    )
+    assert (found.dialect, size, size * steps, total) == (dialect, recipe.get("batch", 2), 24, 24)
+    assert not [warning for warning in found.warnings if "GPUs" in warning or "gpus" in warning]
+    assert moved(copy).changes == []
