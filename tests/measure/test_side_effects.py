@@ -33,6 +33,11 @@ for _ in range(2):
 assert Path("runs/appended").read_text() == "old++"
 assert Path("runs/replaced").read_text() == Path("runs/copied").read_text() == "new"
 assert list(torch.load("runs/saved")) == ["weight", "bias"]
+Path("unpacking").mkdir()
+Path("unpacking/sample").write_text("from an archive")
+os.utime("unpacking/sample", (0, 0))
+os.rename("unpacking", "unpacked")
+assert os.listdir("unpacked") == ["sample"]
 assert pickle.loads(pickle.dumps(open)) is open
 train()
 """

@@ -24,6 +24,8 @@ _open = open
 _WRITES = os.O_WRONLY | os.O_RDWR | os.O_TRUNC
 # Not the user's data: the kernel's files, and locks, which work only if they are shared.
 _SYSTEM, _LOCKS = ("/proc/", "/sys/"), (".lock",)
+# A larger file that is opened for update is a dataset, as np.memmap opens one, and is not copied.
+LARGEST_COPY_BYTES = 1 << 30
 
 
 class FileGuard:
@@ -42,6 +44,7 @@ class FileGuard:
             (os, "open", self._open_descriptor),
             (os, "truncate", self._change),
             (os, "chmod", self._change),
+            (os, "chown", self._change),
             (os, "utime", self._change),
             (os, "remove", self._remove),
             (os, "unlink", self._remove),
@@ -61,12 +64,13 @@ class FileGuard:
         if kwargs.get("opener") or "x" in mode:  # an opener calls os.open, and "x" harms nothing
             return call(file, mode, *args, **kwargs)
         writes = bool(set(mode) & set("wa+"))
-        path = self._to_write(file, copy="w" not in mode) if writes else self._to_read(file)
+        path = self._to_open(file, truncates="w" in mode) if writes else self._to_read(file)
         return call(path, mode, *args, **kwargs)
 
     def _open_descriptor(self, call: Any, path: Any, flags: int, *args: Any, **kwargs: Any) -> Any:
-        if flags & _WRITES and not flags & os.O_EXCL and kwargs.get("dir_fd") is None:
-            path = self._to_write(path, copy=not flags & os.O_TRUNC)
+        if not flags & os.O_EXCL and kwargs.get("dir_fd") is None:
+            truncates = bool(flags & os.O_TRUNC)
+            path = self._to_open(path, truncates) if flags & _WRITES else self._to_read(path)
         return call(path, flags, *args, **kwargs)
 
     def _change(self, call: Any, path: Any, *args: Any, **kwargs: Any) -> None:
@@ -136,7 +140,7 @@ class FileGuard:
         except (OSError, TypeError, ValueError):  # no such file, or a descriptor or a buffer
             return False
         is_file = stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode)
-        is_old = min(status.st_mtime, status.st_ctime) < self._search_began
+        is_old = status.st_ctime < self._search_began  # an unpacked file has an old st_mtime
         return is_file and is_old and self._is_data(_real(path))
 
     def _is_data(self, real: str) -> bool:
@@ -146,6 +150,12 @@ class FileGuard:
         if self._stand_ins.exists() and self._is_users(path) and self._stand_in(path).exists():
             return str(self._stand_in(path))
         return path
+
+    def _to_open(self, path: Any, truncates: bool) -> Any:
+        is_large = self._is_users(path) and Path(_real(path)).stat().st_size > LARGEST_COPY_BYTES
+        if is_large and not truncates:
+            return self._to_read(path)
+        return self._to_write(path, copy=not truncates)
 
     def _to_write(self, path: Any, copy: bool = False) -> Any:
         """Return the path to write to. With `copy`, a stand-in begins with the file's content."""
