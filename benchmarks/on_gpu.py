@@ -34,8 +34,8 @@ from gpufit.estimation.estimator import Estimator
 from gpufit.estimation.evaluator import tracing
 from gpufit.estimation.trace import Kernels
 from gpufit.virtual_cuda.observer import Observer
+from gpufit.worker.families import build_workload
 from gpufit.worker.loop import Training
-from gpufit.worker.tracing import build_workload
 
 TRANSLATOR = f"{Path(__file__).parent.parent / 'sample_configs' / 'workloads.py'}:translator"
 STEPS = 4  # more than are traced

@@ -15,7 +15,7 @@ from gpufit.documents import KeyPath
 
 PLACEHOLDER = "{config}"
 
-_LAUNCHERS = """torchrun torch.distributed.run torch.distributed.launch accelerate tune deepspeed
+_LAUNCHERS = """torchrun torch.distributed.run torch.distributed.launch accelerate deepspeed
 accelerate.commands.launch deepspeed.launcher.runner""".split()
 # The options of torchrun, deepspeed and accelerate.
 _RANKS = re.compile(r"--(?:nproc[-_]per[-_]node|num[-_]gpus|num[-_]processes)[= ](\d{1,4})\b")
@@ -40,7 +40,8 @@ def split_command(command: str | Sequence[str]) -> list[str]:
 
 
 def starts_ranks(words: list[str]) -> bool:
-    return any(Path(word).name.removesuffix(".exe") in _LAUNCHERS for word in words)
+    is_launcher = any(Path(word).name.removesuffix(".exe") in _LAUNCHERS for word in words)
+    return is_launcher or any(re.match("--nproc[-_]per[-_]node", word) for word in words)
 
 
 def stated_ranks(words: list[str]) -> int | None:
