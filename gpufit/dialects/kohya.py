@@ -11,7 +11,7 @@ from gpufit.config.keys import Keys, Place
 from gpufit.config.settings import Settings, usual_settings
 from gpufit.config.step import Step
 from gpufit.core.doubts import Notes
-from gpufit.dialects.common.optimizers import is_32bit_adam
+from gpufit.dialects.common.optimizers import is_32bit_adamw
 from gpufit.dialects.common.repairs import bf16_repair
 from gpufit.dialects.common.script_keys import doubt_placed_options
 from gpufit.dialects.dialect import BatchRules, Dialect, Offer, Setup
@@ -149,7 +149,7 @@ def _to_half(setup: Setup) -> Changes:
 
 
 def _optimizer(setup: Setup) -> Offer | None:
-    if "optimizer" in _flattened(setup.config) or not is_32bit_adam(setup.settings.optimizer):
+    if "optimizer" in _flattened(setup.config) or not is_32bit_adamw(setup.settings.optimizer):
         return None
     return Offer({setup.keys.slot("optimizer"): "AdamW8bit"})
 

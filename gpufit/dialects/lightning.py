@@ -39,7 +39,7 @@ _FORBIDS_ACCUMULATION = re.compile(
 # Strategies, callbacks and plugins that change memory, by their names or those of their classes.
 _UNMODELLED_CLASSES = {
     r"(?i)deepspeed|fsdp|ModelParallel": Unmodelled("Sharding", "either"),
-    r"WeightAveraging|EMA(?![A-Z]{2})": Unmodelled("An averaged copy of the weights", "adds"),
+    r"EMA(?![A-Z]{2}|WeightAveraging$)": Unmodelled("An averaged copy of the weights", "adds"),
     r"ModelPruning": Unmodelled("Pruning", "adds"),
     r"BatchSizeFinder": Unmodelled("The batch size finder", "either"),
     r"Finetuning$": Unmodelled("Unfreezing during training", "either", TRAINING_STATE),
@@ -106,6 +106,8 @@ def settings_of(keys: Keys, found: generic.Candidates) -> Settings:
         outputs_until="backward",
         clips=config.is_on((*block, "gradient_clip_val")),
         ddp=_keeps_buckets(config, settings.stated_world_size),
+        averages_weights=config.is_on((*block, "stochastic_weight_avg"))
+        or any(name.endswith("WeightAveraging") for name in _attached(config)),
     )
     settings = replace(
         settings,
@@ -134,6 +136,13 @@ def _classes(config: Config, key: KeyPath) -> list[str]:
     ]
 
 
+def _attached(config: Config) -> list[str]:
+    """Returns the Trainer's strategy, callbacks and plugins. Hydra projects list some beside it."""
+    keys = [(*trainer_block(config), name) for name in ("strategy", "callbacks", "plugins")]
+    names = (name for key in [*keys, ("callbacks",)] for name in _classes(config, key))
+    return list(dict.fromkeys(names))
+
+
 def _keeps_buckets(config: Config, gpus: int) -> bool:
     """Returns whether DDP holds a copy of the gradients. If it is named, it does on one GPU too."""
     key = (*trainer_block(config), "strategy")
@@ -149,9 +158,7 @@ def doubt_trainer(setup: Setup, notes: Notes, options: Options = OPTIONS) -> Non
     """Doubts what the Trainer adds to a run. Its block, and so every option, may be under `fit`."""
     config, block = setup.config, trainer_block(setup.config)
     doubt_placed_options(config, notes, options, lambda name: (*block[:-1], *key_path(name)))
-    # Hydra projects keep their callbacks beside the Trainer.
-    lists = [*((*block, name) for name in ("strategy", "callbacks", "plugins")), ("callbacks",)]
-    for name in dict.fromkeys(name for key in lists for name in _classes(config, key)):
+    for name in _attached(config):
         for signs, option in _UNMODELLED_CLASSES.items():
             if re.search(signs, name):
                 doubt_unmodelled(notes, name, option)

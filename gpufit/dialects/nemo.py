@@ -76,6 +76,7 @@ def read(config: Config) -> Settings:
     warnings = several_gpus_warnings(settings.stated_world_size)
     if _is_in_seconds(settings):
         warnings.append("The batch is counted in seconds of audio, not in samples.")
+    averages = settings.loop.averages_weights or config.is_on("exp_manager.ema.enable")
     is_manual = config.has(*[("model", name) for name in _MANUALLY_OPTIMIZED])
     batch_warnings = settings.batch_warnings if _loader(config) != _DATA else []
     return replace(
@@ -87,6 +88,7 @@ def read(config: Config) -> Settings:
         batch_affects_results=_batch_affects_results(settings, batches),
         batch_warnings=[_REFUSES_ACCUMULATION] if is_manual else batch_warnings,
         other_batches=batches,
+        loop=replace(settings.loop, averages_weights=averages),
         savings_without_keys=[],
     )
 

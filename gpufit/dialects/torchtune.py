@@ -178,6 +178,13 @@ def _precision(setup: Setup) -> Offer | None:
     return Offer({"dtype": "bf16"}, reason="bf16 weights") if has_bf16 else None
 
 
+def _checkpointing(setup: Setup, on: bool) -> Offer | None:
+    """Offloading cannot do without it, and beside `ac_mode` it would switch both kinds off."""
+    if setup.config.is_on("ac_mode" if on else "enable_activation_offloading"):
+        return None
+    return Offer({setup.keys.slot("checkpointing"): on})
+
+
 def _chunked_loss(setup: Setup) -> Offer | None:
     loss = setup.config.text("loss._component_") or ""
     if not loss.endswith("nn.CrossEntropyLoss") or len(setup.config.get("loss")) > 1:
@@ -200,7 +207,10 @@ def _optimizer(setup: Setup) -> Offer | None:
 
 
 def _quantize(setup: Setup) -> Offer | None:
-    if not setup.settings.uses_adapters or _is_quantized(setup.config):
+    config = setup.config
+    is_own = (config.text("model._component_") or "").startswith("torchtune.")
+    takes_key = is_own or config.has("model.quantize_base")  # a user's builder may not
+    if not setup.settings.uses_adapters or _is_quantized(config) or not takes_key:
         return None
     warning = "A 4-bit base needs the package torchao."
     return Offer({"model.quantize_base": True}, warnings=[warning])
@@ -231,6 +241,7 @@ DIALECT = Dialect(
     doubts=doubts,
     levers={
         "precision": _precision,
+        "checkpointing": _checkpointing,
         "chunked-loss": _chunked_loss,
         "optimizer": _optimizer,
         "quantize": _quantize,

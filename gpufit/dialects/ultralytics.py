@@ -62,8 +62,7 @@ def read(config: Config) -> Settings:
         batch_warnings=_batch_warnings(config),
         eval_batch=settings.micro_batch * eval_factor or None,
         evaluates=True,  # after the last epoch, even with `val` off
-        # It always keeps a moving average of the weights, which takes what DDP's gradients would.
-        loop=Loop(zero_grad="after-step", outputs_until="backward", ddp=True),
+        loop=Loop(zero_grad="after-step", outputs_until="backward", averages_weights=True),
     )
 
 

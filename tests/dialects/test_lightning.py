@@ -112,10 +112,10 @@ def test_only_a_key_or_a_class_shows_manual_optimization(extra, accumulates):
     [
         ({"strategy": "deepspeed_stage_2"}, "Sharding"),
         ({"strategy": {"class_path": "strategies.FSDPStrategy"}}, "Sharding"),
-        ({"callbacks": [{"class_path": "callbacks.StochasticWeightAveraging"}]}, "averaged"),
+        ({"callbacks": [{"class_path": "mine.EMACallback"}]}, "averaged"),
         ({"plugins": [{"class_path": "plugins.BitsandbytesPrecision"}]}, "plugin"),
         ({"precision": "64-true"}, "precision"),
-        ({"stochastic_weight_avg": True}, "averaged"),
+        ({"auto_scale_batch_size": "power"}, "finder"),
     ],
 )
 def test_what_the_trainer_adds_is_a_doubt_wherever_its_block_is(trainer, named):
@@ -176,6 +176,14 @@ def test_a_conformer_has_batch_norm_unless_the_file_names_another(norm, affects)
     assert batch.resize(read(content), 4).affects == affects
 
 
-def test_nemo_doubts_its_moving_average():
-    content = {**nemo(batch_size=8), "exp_manager": {"ema": {"enable": True}}}
-    assert [doubt.direction for doubt in with_workload(content)[1].doubts] == ["adds"]
+@pytest.mark.parametrize(
+    "content",
+    [
+        {**nemo(batch_size=8), "exp_manager": {"ema": {"enable": True}}},
+        cli_file(callbacks=[{"class_path": "callbacks.EMAWeightAveraging"}]),
+        cli_file(stochastic_weight_avg=True),
+    ],
+)
+def test_an_average_of_the_weights_is_traced(content):
+    run, notes = with_workload(content)
+    assert (run.loop.averages_weights, notes.doubts) == (True, [])

@@ -5,6 +5,7 @@ import pytest
 import gpufit
 from gpufit.core.hardware import Hardware
 from gpufit.dialects.load import with_model
+from gpufit.planning.levers import checkpointing
 from tests.configs import TURING, describe, edits, read, repairs, switch_on
 
 TUNE = {
@@ -89,6 +90,13 @@ def test_torchtune_names_what_a_trace_leaves_out(extra, named):
     assert named in described({**TUNE, **extra}, hardware=Hardware((7, 0)))[1]
 
 
+def test_torchtune_is_given_no_pair_of_keys_that_it_refuses():
+    both = {"enable_activation_checkpointing": True, "enable_activation_offloading": True}
+    assert checkpointing.LEVER.switch_off(read({**TUNE, **both})) is None
+    assert switch_on(read({**TUNE, "ac_mode": "selective"}), "checkpointing") is None
+    assert switch_on(read({**TUNE, "model": {"_component_": "mine.lora_net"}}), "quantize") is None
+
+
 def with_optimizer(name, arguments):
     yield {**TUNE, "optimizer": {"_component_": f"torch.optim.{name}", **arguments}}
     yield {**LIT, "optimizer": {"class_path": f"torch.optim.{name}", "init_args": arguments}}
@@ -118,7 +126,10 @@ def test_8_bit_state_is_offered_only_for_the_same_optimizer(name, arguments, rep
     [
         ("AdamW", {"foreach": False}, "adamw-looped"),
         ("AdamW", {"fused": True}, "adamw-fused"),
+        ("NAdam", {"weight_decay": 0.1}, "adam-coupled"),
+        ("RAdam", {"weight_decay": 0.1, "decoupled_weight_decay": True}, "adamw"),
         ("SGD", {}, "sgd"),
+        ("SGD", {"weight_decay": 0.1}, "sgd-coupled"),
         ("SGD", {"momentum": 0.8}, "sgd-momentum"),
     ],
 )

@@ -149,5 +149,5 @@ def test_ultralytics_warns_where_a_smaller_batch_scales_the_gradients(extra, is_
 def test_ultralytics_turns_amp_off_on_some_gpus(gpu, autocast):
     hardware, content = Hardware((7, 5), gpu), {"imgsz": 640, "batch": 8}
     run = describe(read(content, workload="n.py:f"), hardware)[0]
-    assert (run.autocast, run.eval_batch) == (autocast, 16)
+    assert (run.autocast, run.eval_batch, run.loop.averages_weights) == (autocast, 16, True)
     assert bool(switch_on(read({**content, "amp": False}), "precision", hardware)) == bool(autocast)

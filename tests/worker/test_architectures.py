@@ -109,6 +109,16 @@ def test_capped_scores_are_built_only_by_litgpt(take):
     assert matrix_bytes in take(replace(run, litgpt=True)).sizes
 
 
+def test_litgpt_keeps_a_mask_for_each_layer_with_a_window(take):
+    def masks(window):
+        run = variant("mistral", sliding_window=window)
+        run = replace(run, seq_len=200, weights="bf16", attention="flash", litgpt=True)
+        return list(take(run).sizes).count(2 * 200 * 200)
+
+    assert masks(None) == 0
+    assert masks(64) >= MODELS["tiny/llama"]["num_hidden_layers"]
+
+
 def test_a_convolution_transposes_in_a_workspace_unless_it_is_depthwise(take, own):
     def sizes(groups):
         options = {"in_channels": 8, "out_channels": 8, "kernel_size": 1, "groups": groups}

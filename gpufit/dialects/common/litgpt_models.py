@@ -11,7 +11,6 @@ from gpufit.config.config import Config
 from gpufit.core.doubts import Notes
 from gpufit.core.errors import GpufitError
 from gpufit.core.run import Run
-from gpufit.core.units import MIB
 from gpufit.dialects.common.native import has_dimensions, hub_id
 from gpufit.documents import read_document
 from gpufit.models.card import ModelCard
@@ -27,9 +26,6 @@ _BLOCK_SIZES = {
     "pythia-31m": 1024,
     **dict.fromkeys(["gemma-2b", "gemma-7b", "mistral-7b-v0.1", "mistral-7b-instruct-v0.1"], 4096),
 }
-_WITH_WINDOWS = ("gemma2", "gemma3", "mistral", "phi3")
-# Less than this is well inside a stand-in's margin.
-_NOTABLE_BYTES = 128 * MIB
 
 
 def hub_id_of(folder_or_name: str) -> str | None:
@@ -89,11 +85,6 @@ def doubt_model(config: Config, card: ModelCard, run: Run, notes: Notes) -> None
         is_wider = values["head_dim"] * values["num_attention_heads"] > values["hidden_size"]
         if is_wider or config.get("model_config.norm_class_name") == "RMSNorm":
             notes.doubt("This head size or norm is not modelled beside GptNeoxMLP.", "adds")
-    if card.architecture.startswith(_WITH_WINDOWS) and values.get("sliding_window"):
-        # Each layer makes a 16-bit mask of its own, and keeps it for the backward pass.
-        masks = 2 * length**2 * int(values.get("num_hidden_layers") or 1)
-        if masks > _NOTABLE_BYTES:
-            notes.doubt("LitGPT's masks for a sliding window are not modelled.", "adds")
 
 
 def _saved_config(config: Config) -> dict[str, Any]:

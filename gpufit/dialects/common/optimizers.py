@@ -31,6 +31,12 @@ _ADAMW = """adamw adamwtorch adamwtorchfused adamwapexfused fusedadamw adamwhf p
 pagedadamw""".split()
 # torch's optimizers that add the weight decay to the gradients, in a copy of all of them.
 _COUPLED = ("adam", "radam", "nadam", "rmsprop", "sgd", "momentum", "nesterov", "sgdnesterov")
+_WITH_COUPLED_DECAY: dict[Optimizer, Optimizer] = {
+    "adamw": "adam-coupled",
+    "rmsprop": "rmsprop-coupled",
+    "sgd": "sgd-coupled",
+    "sgd-momentum": "sgd-momentum-coupled",
+}
 _ABOUT_DECAY = ("weight_decay", "wd", "decoupled_weight_decay")
 # These keep at most AdamW's two values for each weight. `auto` is Ultralytics' choice of one.
 _NO_LARGER = """lion lion8bit pagedlion8bit lion32bit pagedlion32bit sgd8bit sgdnesterov8bit adagrad
@@ -48,7 +54,7 @@ def arguments_in(config: Config, block: Key) -> Arguments:
     return {name: config.is_on(key) for name, key in keys.items() if config.get(key) is not None}
 
 
-def is_32bit_adam(name: str | None) -> bool:
+def is_32bit_adamw(name: str | None) -> bool:
     """Returns whether 8-bit AdamW would be the same optimizer with less state."""
     return _plain(name) in _ADAMW
 
@@ -62,7 +68,7 @@ def in_8_bits(name: str | None, arguments: Arguments) -> str | None:
         return None
     if _plain(name) == "adam" and not arguments.get("weight_decay"):
         return "bitsandbytes.optim.Adam8bit"
-    return "bitsandbytes.optim.AdamW8bit" if is_32bit_adam(name) else None
+    return "bitsandbytes.optim.AdamW8bit" if is_32bit_adamw(name) else None
 
 
 def traced_optimizer(
@@ -80,7 +86,7 @@ def traced_optimizer(
         return "adamw"
     if "paged" in traced:
         notes.assumptions.append("The paged optimizer's state stays on the GPU, as paging is slow.")
-    return _with_arguments(traced, _plain(name), arguments or {}, notes)
+    return _with_arguments(traced, _plain(name), arguments or {})
 
 
 def optimizer_of(setup: Setup, notes: Notes) -> Optimizer:
@@ -100,18 +106,13 @@ def optimizer_of(setup: Setup, notes: Notes) -> Optimizer:
     return traced_optimizer(setup.settings.optimizer, notes, arguments)
 
 
-def _with_arguments(traced: Optimizer, name: str, arguments: Arguments, notes: Notes) -> Optimizer:
-    is_fused, is_looped = arguments.get("fused"), arguments.get("foreach") is False
+def _with_arguments(traced: Optimizer, name: str, arguments: Arguments) -> Optimizer:
+    is_fused = arguments.get("fused") and name in ("adamw", "adam", "sgd")  # the rest cannot be
+    is_looped = arguments.get("foreach") is False
     if traced == "adamw" and (is_fused or is_looped):
         return "adamw-fused" if is_fused else "adamw-looped"
     if traced == "sgd-momentum" and arguments.get("momentum") is False:
-        # Without momentum, the copy for the decay is as large as that buffer would be.
-        return traced if arguments.get("weight_decay") else "sgd"
+        traced = "sgd"
     is_coupled = name in _COUPLED and not arguments.get("decoupled_weight_decay")
-    if not (is_coupled and arguments.get("weight_decay")) or is_fused or is_looped:
-        return traced
-    if traced == "sgd-momentum":
-        return "rmsprop"  # which also keeps one value for each weight, and makes one in its step
-    message = "The copy of the gradients that this optimizer makes for its weight decay"
-    notes.doubt(f"{message} is not modelled.", "adds")
-    return traced
+    copies_gradients = is_coupled and arguments.get("weight_decay") and not (is_fused or is_looped)
+    return _WITH_COUPLED_DECAY[traced] if copies_gradients else traced

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from gpufit.config.config import Changes
 from gpufit.config.step import Step
-from gpufit.dialects.common.optimizers import is_32bit_adam
+from gpufit.dialects.common.optimizers import is_32bit_adamw
 from gpufit.dialects.common.repairs import FP16_WARNING, bf16_repair
 from gpufit.dialects.common.trainer import liger_applies
 from gpufit.dialects.dialect import MakeOffer, Offer, Setup
@@ -30,7 +30,7 @@ def checkpointing(setup: Setup, on: bool) -> Offer | None:
 
 
 def eight_bit_optimizer(setup: Setup) -> Offer | None:
-    if not is_32bit_adam(setup.settings.optimizer) or setup.config.has("deepspeed.optimizer"):
+    if not is_32bit_adamw(setup.settings.optimizer) or setup.config.has("deepspeed.optimizer"):
         return None
     return Offer({setup.keys.slot("optimizer"): "adamw_bnb_8bit"})
 

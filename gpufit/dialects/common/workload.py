@@ -21,11 +21,9 @@ def workload_run(setup: Setup, function: str, notes: Notes) -> Run:
         f"{function} builds the model and its largest batch from the config, and gpufit runs "
         f"them in {settings.precision or 'fp32'}."
     )
-    about_optimizer = Notes()
-    optimizer = optimizer_of(setup, about_optimizer)
-    notes.doubts += about_optimizer.doubts
-    named = settings.optimizer if settings.optimizer and not about_optimizer.doubts else optimizer
-    notes.assumptions.append(f"Unless the workload has its own, the optimizer is {named}.")
+    # Its assumptions are left out, as the function may bring an optimizer of its own.
+    optimizer = optimizer_of(setup, Notes(doubts=notes.doubts))
+    notes.assumptions.append(f"Unless the workload has its own, the optimizer is {optimizer}.")
     return Run(
         UserModel(function, json.dumps(_plain(setup.config, (), setup.config.data), default=str)),
         "feature-extraction",

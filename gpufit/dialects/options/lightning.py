@@ -8,7 +8,7 @@ OPTIONS = Options(
         "trainer",
         """
         accumulate_grad_batches precision devices gpus num_nodes gradient_clip_val
-        limit_val_batches strategy callbacks plugins
+        limit_val_batches strategy callbacks plugins stochastic_weight_avg
     """,
     ),
     irrelevant=under(
@@ -29,7 +29,6 @@ OPTIONS = Options(
     ),
     unmodelled={
         "trainer.amp_backend": Unmodelled("Apex's mixed precision", "either", unless=("native",)),
-        "trainer.stochastic_weight_avg": Unmodelled("An averaged copy of the weights", "adds"),
         "trainer.auto_scale_batch_size": Unmodelled("The batch size finder", "either"),
     },
 )

@@ -44,10 +44,9 @@ _LOGGING_AND_SAVING = """
 
 OPTIONS = lightning.OPTIONS.extended(
     Options(
-        modelled=under("model.train_ds", _BATCH),
+        modelled=under("model.train_ds", _BATCH) + "exp_manager.ema.enable",
         irrelevant=under("model.train_ds", _LOADING) + under("exp_manager", _LOGGING_AND_SAVING),
         unmodelled={
-            "exp_manager.ema.enable": Unmodelled("An averaged copy of the weights", "adds"),
             "model.train_ds.multi_config": Unmodelled("A batch from several samplers", "adds"),
         },
     )

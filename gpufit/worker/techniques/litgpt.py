@@ -31,6 +31,7 @@ def attend(
     key: torch.Tensor,
     value: torch.Tensor,
     *_: Any,
+    sliding_window: int | None = None,
     **__: Any,
 ) -> tuple[torch.Tensor, None]:
     """Grouped keys and values are expanded. Other values are a view of one fused projection."""
@@ -39,7 +40,13 @@ def attend(
         key, value = key.repeat_interleave(groups, 1), value.repeat_interleave(groups, 1)
     else:
         value = torch.cat([value, key, query], dim=-1)[..., : value.shape[-1]]
-    return scaled_dot_product_attention(query, key, value, is_causal=True).transpose(1, 2), None
+    if not sliding_window:
+        return scaled_dot_product_attention(query, key, value, is_causal=True).transpose(1, 2), None
+    # Each such layer makes a mask of its own, which the backward pass keeps.
+    allowed = torch.ones(query.shape[2], key.shape[2], dtype=torch.bool, device=query.device)
+    allowed = allowed.tril().triu(1 - sliding_window)
+    mask = torch.zeros_like(allowed, dtype=value.dtype).masked_fill_(~allowed, float("-inf"))
+    return scaled_dot_product_attention(query, key, value, mask[None, None]).transpose(1, 2), None
 
 
 def adapt_finetuning(workload: Workload, run: Run) -> Workload:
