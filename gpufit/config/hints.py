@@ -31,6 +31,7 @@ FACTS: dict[str, type | tuple[str, ...]] = {
     "task": get_args(Task),
     "dtype": tuple(DTYPE_NAMES),
     "attention": get_args(Attention),
+    "trainer": ("sft", "dpo", "kto", "orpo", "cpo", "reward", "grpo"),  # of TRL
     "seq_len": int,
     "target_len": int,
     "image_size": int,

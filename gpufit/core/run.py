@@ -39,6 +39,7 @@ Head = Literal[
     "chunked-loss",  # the same loss, from whole logits that the model also returns (axolotl)
     "sliced",  # logits and loss 128 positions at a time, in fp32 (LitGPT's LoRA)
     "sliced-loss",  # the same loss, from whole logits (LitGPT otherwise)
+    "twice",  # by its own code, and again from a copy of the logits (LLaMA-Factory's v1)
     "fused",  # tile by tile, keeping no logits (TRL, Liger, Cut Cross-Entropy)
 ]
 ZeroGrad = Literal["before-forward", "before-backward", "after-step", "in-place"]

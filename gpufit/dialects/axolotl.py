@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from math import prod
 from pathlib import Path
 
 from gpufit.config.config import Changes, Config
@@ -11,11 +12,12 @@ from gpufit.config.keys import addable, existing
 from gpufit.config.settings import Settings
 from gpufit.config.step import Step
 from gpufit.core.doubts import ACTIVATIONS, Notes
-from gpufit.core.run import Dtype, Lora, Quantization, Run
-from gpufit.dialects.common import preferences, trainer, trainer_levers
+from gpufit.core.run import DTYPE_NAMES, Dtype, Head, Lora, Quantization, Run
+from gpufit.dialects.common import preferences, trainer, trainer_levers, trainer_liger
 from gpufit.dialects.common.pretrained import card_of
 from gpufit.dialects.dialect import BatchRules, Dialect, Offer, Setup
-from gpufit.dialects.options.axolotl import OPTIONS
+from gpufit.dialects.options.axolotl import KNOWN_PLUGINS, OPTIONS
+from gpufit.documents import REMOVE
 
 KEYS = {
     "model": existing("base_model"),
@@ -24,19 +26,27 @@ KEYS = {
     "accumulation": addable("gradient_accumulation_steps"),
     "eval_batch": addable("eval_batch_size"),
     "seq_len": addable("sequence_len", default=512),
-    "layers": existing("overrides_of_model_config.num_hidden_layers"),
+    "layers": existing(
+        "overrides_of_model_config.num_hidden_layers", "model_config.num_hidden_layers"
+    ),
     "checkpointing": addable("gradient_checkpointing"),
     "optimizer": addable("optimizer", default="adamw_torch_fused"),
     "attention": addable("attn_implementation"),
 }
+# The first that is on wins.
 _ATTENTION_FLAGS = {
+    "xformers_attention": "xformers",
+    "sage_attention": "sage",
+    "flex_attention": "flex_attention",
     "flash_attention": "flash_attention_2",
     "sdp_attention": "sdpa",
     "eager_attention": "eager",
-    "xformers_attention": "xformers",
-    "flex_attention": "flex_attention",
 }
 _OWN_KEYS = ("micro_batch_size", "sequence_len", "datasets", "pretraining_dataset")
+_OFFLINE_METHODS = ("sft", "dpo", "ipo", "kto", "orpo", "simpo")
+_SPLITS = ("tensor_parallel_size", "context_parallel_size", "sequence_parallel_degree")
+# Its schema gives the accumulation a default of 1, which wins over batch_size / micro_batch_size.
+_TOTAL_REASON = "axolotl may ignore batch_size; set gradient_accumulation_steps in its place"
 _NEW_LORA = {"lora_r": 16, "lora_alpha": 32, "lora_dropout": 0.05, "lora_target_linear": True}
 
 
@@ -58,22 +68,36 @@ def read(config: Config) -> Settings:
         uses_adapters=config.is_on("adapter"),
         checkpointing=config.is_on(keys.of("checkpointing") or "gradient_checkpointing"),
     )
+    if not settings.deferred and (total := keys.count("global_batch")):  # that of one GPU
+        settings = replace(
+            settings,
+            accumulation=max(total // settings.micro_batch, 1),
+            global_batch=total * settings.world_size,
+            batch_affects_results=_TOTAL_REASON,
+        )
+    if _method(config) == "kto":
+        settings = replace(settings, batch_affects_results=preferences.KTO_REASON)
+    if (other := config.text("base_model_config")) and "model" not in config.hints.facts:
+        settings = replace(settings, model_sources=[other, *settings.model_sources])
+    has_data = config.number("val_set_size") > 0 or config.is_on("test_datasets")
     return replace(
         settings,
-        batch_affects_results=preferences.KTO_REASON if _method(config) == "kto" else None,
         eval_batch=settings.eval_batch or settings.micro_batch,
-        evaluates=config.number("val_set_size") > 0 or config.is_on("test_datasets"),
+        evaluates=has_data and config.get("eval_strategy") not in ("no", False),
     )
 
 
 def _autocast(config: Config) -> Dtype | None:
-    if config.get("bf16", "auto") == "auto":
-        return "fp16" if config.flag("fp16") else "bf16"
-    return "bf16" if config.flag("bf16") else "fp16" if config.flag("fp16") else None
+    stated, fp16 = config.get("bf16", "auto"), config.flag("fp16")
+    if stated == "full":  # bf16 weights, which train without autocast
+        return None
+    if config.is_on("bfloat16") or (not fp16 if stated == "auto" else config.flag("bf16")):
+        return "bf16"
+    return "fp16" if fp16 else None
 
 
 def _weights(config: Config) -> Dtype:
-    if _autocast(config) == "bf16" or config.is_on("bfloat16"):
+    if _autocast(config) == "bf16" or config.get("bf16") == "full":
         return "bf16"
     return "fp16" if config.is_on("fp16", "float16", "load_in_8bit") else "fp32"
 
@@ -87,48 +111,127 @@ def _method(config: Config) -> str:
     return config.text("rl") or "sft"
 
 
-def _fuses_loss(config: Config) -> bool:
-    plugins = " ".join(config.names("plugins")).lower()
-    return ("cut_cross_entropy" in plugins and config.flag("cut_cross_entropy", True)) or (
-        "liger" in plugins and config.flag("liger_fused_linear_cross_entropy")
-    )
+def _plugins(config: Config) -> list[str]:
+    """Returns the package of each plugin, such as `liger` for axolotl.integrations.liger.X."""
+    paths = (path.removeprefix("axolotl.integrations.") for path in config.names("plugins"))
+    return [path.replace(":", ".").partition(".")[0] for path in paths]
+
+
+def _cuts_loss(config: Config) -> bool:
+    return "cut_cross_entropy" in _plugins(config) and config.flag("cut_cross_entropy", True)
+
+
+def _asks_for_liger(config: Config) -> bool:
+    return "liger" in _plugins(config) and config.flag("liger_fused_linear_cross_entropy")
+
+
+def _head(config: Config) -> tuple[Head, Head | None]:
+    """Returns how the loss is computed in training, and in evaluation if that differs."""
+    if _method(config) != "sft" or config.is_on("use_dft", "use_eaft"):  # these take the logits
+        return "model", None
+    if _cuts_loss(config):
+        return "fused", None
+    if _asks_for_liger(config) and trainer_liger.fused_by_axolotl(config):
+        return "fused", "model"
+    return "chunked-loss" if config.flag("chunked_cross_entropy") else "model", None
 
 
 def describe(setup: Setup, notes: Notes) -> Run:
     config, uses_adapters = setup.config, setup.settings.uses_adapters
-    method, is_fused = _method(config), _fuses_loss(config)
-    overrides = config.get("overrides_of_model_config")
+    method, attention, (head, eval_head) = _method(config), _attention(config), _head(config)
+    overrides = config.get(config.first("overrides_of_model_config", "model_config"))
     card = card_of(config).changed(**(overrides if isinstance(overrides, dict) else {}))
-    run = trainer.describe(setup, notes, "causal-lm", _attention(config), card)
-    if method not in ("sft", "dpo", "ipo", "kto", "orpo", "simpo"):
-        notes.doubt(f"Generation (rl: {method}) is not modelled.", "either")
+    run = trainer.describe(setup, notes, "causal-lm", attention, card)
+    if config.is_on("sample_packing"):
+        run = replace(run, packed=True, padded=False)
+    # axolotl raises the embeddings to fp32, and lowers them again in these cases only.
+    is_lowered = uses_adapters or _cuts_loss(config) or attention not in (None, "eager", "sdpa")
+    has_reference = method in _OFFLINE_METHODS or config.get("trl.beta") != 0
+    run = replace(
+        _with_lengths(config, run, card.position_limit),
+        head=head,
+        eval_head=eval_head,
+        fp32_embeddings=not (is_lowered or config.is_on("fsdp", "fsdp_config")),
+        preference=preferences.of(method, uses_adapters, has_reference),
+    )
+    return _with_adapters(config, run, notes) if uses_adapters else run
+
+
+def _with_lengths(config: Config, run: Run, limit: int | None) -> Run:
+    """Returns the run with its rows padded as the collator does it (core/builders/causal.py)."""
+    if not run.seq_len or _method(config) != "sft":
+        return run
+    multiple = config.count("pad_to_multiple_of") or 64
+    if config.flag("pad_to_sequence_len", run.packed):
+        multiple = trainer.rounded_up(run.seq_len, multiple)
+    elif config.get("pad_to_sequence_len") is not None:
+        multiple = 1
+
+    def padded(length: int) -> int:
+        length = trainer.rounded_up(length, multiple)
+        return min(length, limit or length)
+
+    longest = config.count("eval_sequence_len") if config.is_on("test_datasets") else None
+    return replace(run, seq_len=padded(run.seq_len), eval_seq_len=longest and padded(longest))
+
+
+def _with_adapters(config: Config, run: Run, notes: Notes) -> Run:
+    named, listed = config.get("lora_target_modules"), config.names("lora_target_modules")
+    targets = named if isinstance(named, str) else listed or None
+    if config.is_on("lora_target_linear"):
+        targets = "all-linear"
+        if {"lm_head", "embed_tokens"}.intersection(listed):
+            notes.doubt("LoRA on the embeddings beside all linear layers is not modelled.", "adds")
+    is_fp32 = config.flag("peft_autocast_adapter_dtype", True) or config.flag("lora_fp32_gradients")
+    lora = Lora(
+        config.count("lora_r") or 8,
+        targets,
+        config.number("lora_dropout"),
+        "fp32" if is_fp32 else run.weights,
+        also_trained=config.names("lora_modules_to_save"),
+    )
+    return replace(
+        run, lora=lora, quantization=run.quantization or _quantization(config, run, notes)
+    )
+
+
+def _quantization(config: Config, run: Run, notes: Notes) -> Quantization | None:
+    if not config.flag("load_in_4bit"):
+        return Quantization(8, run.weights, double=True) if config.flag("load_in_8bit") else None
+    if config.get("adapter") == "lora":
+        notes.warnings.append("axolotl ignores load_in_4bit unless the adapter is qlora.")
+        return None
+    compute = DTYPE_NAMES.get(str(config.get("bnb_config_kwargs.bnb_4bit_compute_dtype")))
+    double = config.flag("bnb_config_kwargs.bnb_4bit_use_double_quant", True)
+    return Quantization(4, compute or run.weights, double)
+
+
+def doubts(setup: Setup, notes: Notes) -> None:
+    config, method = setup.config, _method(setup.config)
+    trainer.doubts(setup, notes)
+    if method not in _OFFLINE_METHODS:
+        notes.doubt(f"Generation (rl: {method}) is not modelled.", "either", ACTIVATIONS)
     if "offload" in str(config.get("gradient_checkpointing")):
         notes.doubt("Offloading (gradient_checkpointing) is not modelled.", "saves", ACTIVATIONS)
     if config.get("adapter") not in (None, "", "lora", "qlora"):
         notes.doubt(f"The adapter {config.get('adapter')} is not modelled.", "either")
-    if method == "sft" and (is_fused or config.flag("chunked_cross_entropy")):
-        run = replace(run, head="fused" if is_fused else "chunked")
-    if config.is_on("sample_packing"):
-        run = replace(run, packed=True, padded=False)
-    # axolotl raises these to fp32, and lowers them again only in the other cases.
-    wide = not (uses_adapters or is_fused) and run.attention != "flash"
-    run = replace(run, fp32_embeddings=wide, preference=preferences.of(method, uses_adapters))
-    return _with_adapters(config, run) if uses_adapters else run
+    for plugin in _plugins(config):
+        if plugin not in KNOWN_PLUGINS:
+            notes.doubt(f"The plugin {plugin} is not modelled.", "either")
 
 
-def _with_adapters(config: Config, run: Run) -> Run:
-    named = config.get("lora_target_modules")
-    targets = named if isinstance(named, str) else config.names("lora_target_modules") or None
-    lora = Lora(
-        config.count("lora_r") or 8,
-        "all-linear" if config.is_on("lora_target_linear") else targets,
-        config.number("lora_dropout"),
-        also_trained=config.names("lora_modules_to_save"),
-    )
-    if not config.is_on("load_in_4bit", "load_in_8bit"):
-        return replace(run, lora=lora)
-    stored = Quantization(4 if config.flag("load_in_4bit") else 8, run.weights, double=True)
-    return replace(run, lora=lora, quantization=stored)
+def _one_gpu_changes(setup: Setup, world_size: int) -> Changes:
+    """The GPUs that split one model or one sample between them shared a single batch."""
+    config, changes = setup.config, trainer.one_gpu_changes(setup, world_size)
+    splits = [key for key in _SPLITS if config.number(key) > 1]
+    copies = max(world_size // prod(int(config.number(key)) for key in splits), 1)
+    for key in (*splits, "dp_shard_size", "dp_replicate_size", "batch_size"):
+        if config.is_on(key):
+            changes[key] = REMOVE
+    steps = setup.keys.of("accumulation") or ("gradient_accumulation_steps",)
+    if not config.is_deferred(steps):
+        changes.setdefault(steps, setup.settings.accumulation * copies)
+    return changes
 
 
 def _batch_sizes(setup: Setup, sizes: Sequence[int]) -> Sequence[int]:
@@ -153,7 +256,8 @@ def _precision(setup: Setup) -> Offer | None:
 def _chunked_loss(setup: Setup) -> Offer | None:
     config = setup.config
     is_taken = config.is_on("chunked_cross_entropy", "cut_cross_entropy", "liger_cross_entropy")
-    if is_taken or _fuses_loss(config) or _method(config) != "sft":
+    has_own_loss = config.is_on("use_dft", "use_eaft") or _method(config) != "sft"
+    if is_taken or has_own_loss or _cuts_loss(config) or _asks_for_liger(config):
         return None
     can_cost = trainer_levers.loss_can_cost(setup)
     return Offer({"chunked_cross_entropy": True}, reason="chunks the loss", can_cost=can_cost)
@@ -165,7 +269,7 @@ def _lora(setup: Setup) -> Offer:
 
 
 def _quantize(setup: Setup) -> Offer | None:
-    if setup.config.get("adapter") != "lora" or setup.config.flag("load_in_4bit"):
+    if setup.config.get("adapter") != "lora":
         return None
     changes: Changes = {"adapter": "qlora", "load_in_4bit": True}
     if setup.config.flag("load_in_8bit"):
@@ -174,7 +278,10 @@ def _quantize(setup: Setup) -> Offer | None:
 
 
 def _seq_len(setup: Setup, length: int) -> Offer:
-    offer = Offer({setup.keys.slot("seq_len"): length})
+    changes: Changes = {setup.keys.slot("seq_len"): length}
+    if setup.config.number("eval_sequence_len") > length:
+        changes["eval_sequence_len"] = length
+    offer = Offer(changes)
     if setup.config.get("excess_length_strategy", "drop") != "drop":
         return offer
     warning = f"axolotl drops samples over {length} tokens (see excess_length_strategy)."
@@ -192,6 +299,8 @@ def _without_bf16(setup: Setup) -> tuple[Changes, str]:
     changes, warning = trainer_levers.without_bf16(setup)
     if setup.config.is_on("bfloat16"):
         changes["bfloat16"] = False
+    if setup.config.get("bf16") == "full":
+        changes["bf16"] = False
     if not setup.settings.uses_adapters:
         changes.pop("fp16", None)
         warning = "axolotl cannot train all weights in fp16, so they are now in fp32."
@@ -218,8 +327,9 @@ DIALECT = Dialect(
         "quantize": _quantize,
         "seq-len": _seq_len,
     },
-    batch=BatchRules(sizes=_batch_sizes, eval_sizes=_eval_sizes),
+    batch=BatchRules(sizes=_batch_sizes, eval_sizes=_eval_sizes, one_gpu_changes=_one_gpu_changes),
     options=OPTIONS,
+    doubts=doubts,
     repairs=repairs,
     link=trainer.link,
     trial_overrides=trial_overrides,

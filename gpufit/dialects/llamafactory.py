@@ -8,10 +8,10 @@ from gpufit.config.config import Changes, Config
 from gpufit.config.keys import addable, existing
 from gpufit.config.settings import Settings
 from gpufit.config.step import Step
-from gpufit.core.doubts import Notes
+from gpufit.core.doubts import ACTIVATIONS, TRAINING_STATE, Direction, Notes
 from gpufit.core.run import Dtype, Lora, Quantization, Run
-from gpufit.dialects.common import preferences, trainer, trainer_levers
-from gpufit.dialects.dialect import Dialect, Offer, Setup
+from gpufit.dialects.common import preferences, trainer, trainer_levers, trainer_liger
+from gpufit.dialects.dialect import BatchRules, Dialect, Offer, Setup
 from gpufit.dialects.options.llamafactory import OPTIONS
 
 KEYS = {
@@ -22,6 +22,10 @@ KEYS = {
 }
 _ATTENTIONS = {"disabled": "eager", "fa2": "flash_attention_2", "fa3": "flash_attention_3"}
 _STAGES = ("pt", "sft", "rm", "ppo", "dpo", "kto")
+_TRAINER_CHECKPOINTING = ("gradient_checkpointing", "activation_checkpointing")
+# With new tokens and LoRA it trains the embeddings and the head, which go by these names.
+_NEW_TOKEN_KEYS = ("resize_vocab", "add_tokens", "add_special_tokens", "new_special_tokens_config")
+_EMBEDDINGS = ("embed_tokens", "lm_head", "wte", "embed_in", "embed_out", "word_embeddings")
 
 
 def detect(config: Config) -> bool:
@@ -44,7 +48,7 @@ def read(config: Config) -> Settings:
         weights=_weights(config, uses_adapters),
         autocast=trainer.autocast(config),
         uses_adapters=uses_adapters,
-        checkpointing=not is_disabled or config.is_on("gradient_checkpointing"),
+        checkpointing=not is_disabled or config.is_on(*_TRAINER_CHECKPOINTING),
     )
     is_layerwise = any(
         config.is_on(f"use_{name}") and config.is_on(f"{name}_layerwise")
@@ -59,13 +63,16 @@ def read(config: Config) -> Settings:
 
 
 def _weights(config: Config, uses_adapters: bool) -> Dtype | None:
+    """The weights load as the checkpoint has them: pure_bf16 only keeps them from going to fp32."""
     if config.flag("pure_bf16"):
-        return "bf16"
+        return trainer.checkpoint_dtype(config) or "bf16"
     return trainer.checkpoint_dtype(config) if uses_adapters else "fp32"
 
 
 def _attention(config: Config) -> str:
     stated = str(config.get("flash_attn", "auto"))
+    if stated == "auto" and config.card and config.card.architecture == "gemma2":
+        return "eager"  # unless FlashAttention is installed (model/model_utils/attention.py)
     return _ATTENTIONS.get(stated, stated)
 
 
@@ -74,32 +81,57 @@ def _method(config: Config) -> str:
     return str(loss) if stage == "dpo" and loss in ("orpo", "simpo") else stage
 
 
+def _liger_would_fuse(config: Config) -> bool:
+    has_own_loss = config.is_on("use_dft_loss", "use_eaft_loss", "use_asft_loss")
+    is_plain = _method(config) in ("pt", "sft") and not has_own_loss
+    return is_plain and trainer_liger.fused_by_llamafactory(config)
+
+
 def describe(setup: Setup, notes: Notes) -> Run:
     config, method = setup.config, _method(setup.config)
     run = trainer.describe(setup, notes, "causal-lm", _attention(config))
-    if method == "ppo":
-        notes.doubt("Generation (stage: ppo) is not modelled.", "either")
-    if (kind := config.get("finetuning_type", "lora")) not in ("lora", "full"):
-        notes.doubt(f"finetuning_type: {kind} is not modelled.", "either")
-    uses_liger = config.flag("enable_liger_kernel") and trainer.liger_applies(config)
+    if not config.is_on(*_TRAINER_CHECKPOINTING):  # its own checkpointing takes no options
+        run = replace(run, checkpoint_every=1)
+    if config.flag("enable_liger_kernel") and _liger_would_fuse(config):
+        run = replace(run, head="fused", eval_head="model")
     packed = config.flag("packing", method == "pt") or config.flag("neat_packing")
-    shares_base = setup.settings.uses_adapters and not config.is_on("ref_model")
+    # Only LoRA's base can serve as the reference.
+    shares_base = config.get("finetuning_type", "lora") == "lora" and not config.is_on("ref_model")
     run = replace(
         run,
-        head="fused" if uses_liger and method in ("pt", "sft") else "model",
         preference=preferences.of(method, shares_base),
         padded=False if packed and method == "pt" else None,
     )
     return _with_adapters(config, run, notes) if setup.settings.uses_adapters else run
 
 
+def doubts(setup: Setup, notes: Notes) -> None:
+    config, method = setup.config, _method(setup.config)
+    trainer.doubts(setup, notes)
+    if method == "ppo":
+        notes.doubt("Generation (stage: ppo) is not modelled.", "either", ACTIVATIONS)
+    if (kind := config.get("finetuning_type", "lora")) not in ("lora", "full"):
+        direction: Direction = "saves" if kind == "freeze" else "either"
+        notes.doubt(f"finetuning_type: {kind} is not modelled.", direction)
+    if method in ("dpo", "kto") and config.is_on("ref_model"):
+        notes.doubt("The reference (ref_model) was traced as a copy of the model.", "either")
+    if config.is_on("adapter_name_or_path") and not config.flag("create_new_adapter"):
+        message = "The shape of a saved adapter (adapter_name_or_path) is not modelled."
+        notes.doubt(message, "either", TRAINING_STATE)
+
+
 def _with_adapters(config: Config, run: Run, notes: Notes) -> Run:
-    targets = config.names("lora_target")
+    targets, whole = config.names("lora_target"), config.names("additional_target")
+    if not whole and config.is_on(*_NEW_TOKEN_KEYS):
+        whole = _EMBEDDINGS
+    # The modules that train whole go to fp32. Their frozen originals are counted so too.
+    is_raised = not config.flag("pure_bf16") and not set(whole).isdisjoint(_EMBEDDINGS)
+    run = replace(run, fp32_embeddings=is_raised)
     lora = Lora(
         config.count("lora_rank") or 8,
         "all-linear" if targets in ((), ("all",)) else targets,
         config.number("lora_dropout"),
-        also_trained=config.names("additional_target"),
+        also_trained=whole,
     )
     if not config.is_on("quantization_bit"):
         return replace(run, lora=lora)
@@ -115,15 +147,13 @@ def _with_adapters(config: Config, run: Run, notes: Notes) -> Run:
 
 def _checkpointing(setup: Setup, on: bool) -> Offer:
     changes: Changes = {setup.keys.slot("checkpointing"): not on}
-    if not on and setup.config.is_on("gradient_checkpointing"):
-        changes["gradient_checkpointing"] = False
+    if not on:
+        changes.update({key: False for key in _TRAINER_CHECKPOINTING if setup.config.is_on(key)})
     return Offer(changes)
 
 
 def _chunked_loss(setup: Setup) -> Offer | None:
-    if _method(setup.config) not in ("pt", "sft"):
-        return None
-    return trainer_levers.liger(setup, "enable_liger_kernel")
+    return trainer_levers.liger(setup, "enable_liger_kernel", _liger_would_fuse(setup.config))
 
 
 def _optimizer(setup: Setup) -> Offer | None:
@@ -140,7 +170,7 @@ def _lora(setup: Setup) -> Offer | None:
 
 def _quantize(setup: Setup) -> Offer | None:
     config = setup.config
-    is_refused = config.is_on("resize_vocab", "pissa_init", "fp8")
+    is_refused = config.is_on(*_NEW_TOKEN_KEYS, "pissa_init", "fp8")
     if is_refused or not setup.settings.uses_adapters or 0 < config.number("quantization_bit") <= 4:
         return None
     return Offer({"quantization_bit": 4})
@@ -173,7 +203,9 @@ DIALECT = Dialect(
         "lora": _lora,
         "quantize": _quantize,
     },
+    batch=BatchRules(one_gpu_changes=trainer.one_gpu_changes),
     options=OPTIONS,
+    doubts=doubts,
     repairs=repairs,
     link=trainer.link,
     trial_overrides=trainer.trial_overrides,

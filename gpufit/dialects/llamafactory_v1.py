@@ -10,8 +10,8 @@ from gpufit.config.keys import Keys, addable, existing
 from gpufit.config.settings import Settings, usual_settings
 from gpufit.config.step import Step
 from gpufit.core.doubts import Notes
-from gpufit.core.run import Lora, Run
-from gpufit.dialects.common.pretrained import card_of, pretrained_run
+from gpufit.core.run import Loop, Lora, Run
+from gpufit.dialects.common.pretrained import card_of, pretrained_run, traced_attention
 from gpufit.dialects.common.repairs import bf16_repair
 from gpufit.dialects.dialect import BatchRules, Dialect, Offer, Setup
 from gpufit.dialects.options.llamafactory_v1 import OPTIONS
@@ -24,6 +24,7 @@ KEYS = {
     "checkpointing": addable("enable_activation_checkpointing", default=True),
     "precision": existing("bf16"),
 }
+_LOOP = Loop(zero_grad="after-step", use_cache=True)
 _OWN_KEYS = ("model_class", "peft_config", "dist_config", "kernel_config", "train_dataset")
 
 
@@ -33,15 +34,19 @@ def detect(config: Config) -> bool:
 
 
 def read(config: Config) -> Settings:
-    precision = "amp-bf16" if config.flag("bf16", True) else "fp32"
-    return replace(usual_settings(Keys.find(config, KEYS), precision), accumulates=True)
+    """`bf16` goes to the sharding plugin alone (core/base_trainer.py). Nothing else autocasts."""
+    is_mixed = config.is_on("dist_config") and config.flag("bf16", True)
+    settings = usual_settings(Keys.find(config, KEYS), "amp-bf16" if is_mixed else "fp32")
+    return replace(settings, accumulates=True, loop=_LOOP)
 
 
 def describe(setup: Setup, notes: Notes) -> Run:
     config, card = setup.config, card_of(setup.config)
     run = pretrained_run(setup, notes, "causal-lm", card)
     is_mixed = setup.settings.precision != "fp32"
-    run = replace(run, autocast="bf16" if is_mixed else None, stand_in=True)
+    attention = traced_attention(config, config.text("flash_attn"), notes)
+    run = replace(run, autocast="bf16" if is_mixed else None, attention=attention)
+    run = replace(run, head="twice", stand_in=True)
     if config.get("peft_config.name") != "lora":
         return run
     targets = config.names("peft_config.target_modules")
@@ -49,8 +54,16 @@ def describe(setup: Setup, notes: Notes) -> Run:
         config.count("peft_config.r") or 8,
         "all-linear" if targets in ((), ("all",)) else targets,
         config.number("peft_config.lora_dropout", 0.05),
+        also_trained=config.names("peft_config.modules_to_save"),
     )
     return replace(run, weights=card.dtype, lora=lora)
+
+
+def doubts(setup: Setup, notes: Notes) -> None:
+    if (kind := setup.config.get("peft_config.name", "lora")) != "lora":
+        notes.doubt(
+            f"peft_config: {kind} is not modelled.", "saves" if kind == "freeze" else "either"
+        )
 
 
 def _batch_changes(setup: Setup, size: int) -> Changes:
@@ -63,7 +76,7 @@ def _one_gpu_changes(setup: Setup, world_size: int) -> Changes:
 
 
 def _precision(setup: Setup) -> Offer | None:
-    has_bf16 = setup.config.hardware.is_ampere_or_later
+    has_bf16 = setup.config.hardware.is_ampere_or_later and setup.config.is_on("dist_config")
     return Offer({setup.keys.slot("precision"): True}) if has_bf16 else None
 
 
@@ -85,6 +98,7 @@ DIALECT = Dialect(
     levers={"precision": _precision},
     batch=BatchRules(changes=_batch_changes, one_gpu_changes=_one_gpu_changes),
     options=OPTIONS,
+    doubts=doubts,
     repairs=repairs,
     trial_overrides=trial_overrides,
 )

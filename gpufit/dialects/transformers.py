@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import partial
 
 from gpufit.config.config import Changes, Config
 from gpufit.config.keys import Keys, existing
 from gpufit.config.settings import Settings
 from gpufit.config.step import Step
-from gpufit.core.doubts import Notes
+from gpufit.core.doubts import ACTIVATIONS, Notes
 from gpufit.core.run import DTYPE_NAMES, Dtype, Loop, Lora, Quantization, Run, Task
-from gpufit.core.versions import older_than
-from gpufit.dialects.common import trainer, trainer_levers
+from gpufit.core.versions import installed, older_than
+from gpufit.dialects.common import trainer, trainer_levers, trainer_liger
 from gpufit.dialects.common.pretrained import card_of
-from gpufit.dialects.dialect import Dialect, Setup
+from gpufit.dialects.common.signs import contrastive_reason
+from gpufit.dialects.dialect import BatchRules, Dialect, Offer, Setup
 from gpufit.dialects.options.transformers import OPTIONS
+from gpufit.models.card import ModelCard
 
 _MODEL_KEYS = "model_name_or_path model_name model_id pretrained_model model_path"
 _LENGTH_KEYS = """block_size max_seq_length max_source_length model_max_length max_length
@@ -28,6 +29,7 @@ KEYS = {
     "image_size": existing("image_size"),
     "dtype": existing("dtype", "torch_dtype"),
     "lora_rank": existing("lora_r", "lora_rank"),
+    "lora_switch": existing("use_peft", "use_lora", "lora_enable", "lora.enabled", "lora"),
 }
 _TASK_BY_KEY: dict[str, Task] = {
     "max_source_length": "seq2seq",
@@ -36,11 +38,14 @@ _TASK_BY_KEY: dict[str, Task] = {
     "task_name": "sequence-classification",
     "num_labels": "sequence-classification",
 }
+# Extractive question answering and token classification have heads as small as a classifier's.
+_SMALL_HEAD_KEYS = """doc_stride max_answer_length n_best_size version_2_with_negative
+label_all_tokens return_entity_level_metrics""".split()
 # Scripts with a loop of their own borrow the Trainer's names, but not its keys or defaults.
 _NO_TRAINER_KEYS = ("with_tracking", "checkpointing_steps", "max_train_steps", "num_warmup_steps")
-_LORA_SWITCHES = ("use_peft", "use_lora", "lora_enable", "lora")
 _FLASH_SWITCHES = ("use_flash_attention_2", "use_flash_attn")
-_CONTRASTIVE = ("simcse", "contrastive", "negatives", "infonce")
+# sentence-transformers' samplers for losses whose negatives are the rest of the batch.
+_IN_BATCH_SAMPLERS = ("no_duplicates", "no_duplicates_hashed", "group_by_label")
 
 
 def detect(config: Config) -> bool:
@@ -55,22 +60,32 @@ def detect(config: Config) -> bool:
 
 def read(config: Config) -> Settings:
     keys = trainer.find_keys(config, KEYS)
-    lora_switch = config.first(*_LORA_SWITCHES) or keys.of("lora_rank")
+    lora_switch = keys.of("lora_switch") or keys.of("lora_rank")
     settings = trainer.read(
         keys,
         weights=weights(keys, default_dtype()),
         autocast=trainer.autocast(config),
         uses_adapters=bool(lora_switch and config.is_on(lora_switch)),
     )
-    key = next((key for key in config.data if any(word in key for word in _CONTRASTIVE)), None)
-    reason = key and f"{key} suggests a loss that compares the samples of a batch"
-    # The example scripts hold these two to the tokenizer's limit.
-    is_held = keys.of("seq_len") in (("block_size",), ("max_seq_length",))
-    return replace(settings, lowers_length=is_held, batch_affects_results=reason, loop=loop(config))
+    return replace(
+        settings,
+        # The example scripts hold these two to the tokenizer's limit.
+        lowers_length=keys.of("seq_len") in (("block_size",), ("max_seq_length",)),
+        batch_affects_results=_compares_samples(config),
+        loop=loop(config),
+    )
+
+
+def _compares_samples(config: Config) -> str | None:
+    """Returns the reason to think that the loss compares the samples of a batch, if any."""
+    if config.get("batch_sampler") in _IN_BATCH_SAMPLERS:
+        return "batch_sampler suggests a loss that compares the samples of a batch"
+    return contrastive_reason(config)
 
 
 def default_dtype() -> str:
-    return "fp32" if older_than("transformers", 5) else "auto"
+    """With no release installed, it is that of 4.x, which needs more."""
+    return "auto" if installed("transformers") and not older_than("transformers", 5) else "fp32"
 
 
 def weights(keys: Keys, default: str) -> Dtype | None:
@@ -94,30 +109,104 @@ def attention(setup: Setup) -> str | None:
 
 def describe(setup: Setup, notes: Notes) -> Run:
     config, settings = setup.config, setup.settings
-    run = trainer.describe(setup, notes, _task(config), attention(setup))
+    run = trainer.describe(setup, notes, _task(config, card_of(config)), attention(setup))
     if not setup.keys.of("dtype") and "dtype" not in config.hints.facts:
         notes.assumptions.append(
-            f"The script loads the weights in {settings.weights}, as the installed Transformers "
-            "does by default (--set dtype=DTYPE)."
+            f"The script loads the weights in {settings.weights}, as Transformers "
+            f"{installed('transformers') or '4'} does by default (--set dtype=DTYPE)."
         )
     if settings.uses_adapters and not config.has("lora_target_modules"):
         notes.assumptions.append("The script puts LoRA on every linear layer.")
-    fused = config.flag("use_liger_kernel") and trainer.liger_applies(config)
-    return replace(
-        run,
+    if not settings.uses_adapters and config.is_on("load_in_4bit", "load_in_8bit"):
+        message = "A quantized model trains only with adapters, which the file does not describe."
+        notes.doubt(f"{message} All weights were traced as trained.", "saves")
+    run = replace(
+        _with_targets(setup, run, notes),
         lora=lora(setup, "all-linear"),
-        quantization=quantization(setup, upcasts=True),
-        head="fused" if fused and run.task == "causal-lm" else "model",
+        quantization=quantization(setup, upcasts=True) or run.quantization,
     )
+    if run.task == "causal-lm" and config.flag("use_liger_kernel") and liger_would_fuse(config):
+        return _with_liger(config, run, notes)
+    return run
 
 
-def _task(config: Config) -> Task | None:
+def _with_targets(setup: Setup, run: Run, notes: Notes) -> Run:
+    keys, target = setup.keys, setup.keys.count("target_len")
+    if run.task == "causal-lm" and keys.of("seq_len") == ("max_source_length",):
+        if run.seq_len and target:
+            notes.assumptions.append(f"The target's {target:,} tokens follow the source's.")
+            return replace(run, seq_len=run.seq_len + target)
+    elif run.eval_batch and setup.config.number("val_max_target_length") > (
+        target or run.seq_len or 0
+    ):
+        notes.doubt(
+            "A longer target in evaluation (val_max_target_length) is not modelled.", "adds"
+        )
+    return run
+
+
+def liger_would_fuse(config: Config) -> bool:
+    switch = trainer.block(config, "liger_kernel_config").get("fused_linear_cross_entropy", True)
+    return bool(switch) and trainer_liger.fused_by_trainer(config)
+
+
+def _with_liger(config: Config, run: Run, notes: Notes) -> Run:
+    """In evaluation Liger makes the logits, unless the Trainer says that no metric needs them."""
+    can_skip = not older_than("transformers", 5, 27)  # 4.57 cannot, and none between was read
+    if run.eval_batch is None or (can_skip and config.flag("prediction_loss_only")):
+        return replace(run, head="fused")
+    if can_skip and run.eval_batch > 1 and not _metric_key(config):
+        message = "Evaluation was traced with all logits, which Liger makes if the script computes"
+        hint = "If it does not, set prediction_loss_only."
+        notes.doubt(f"{message} metrics. {hint}", "saves", ACTIVATIONS)
+    return replace(run, head="fused", eval_head="model")
+
+
+def _task(config: Config, card: ModelCard) -> Task | None:
     """A key such as mlm_probability may also come with a model of another kind."""
-    published = card_of(config).task
     for key, task in _TASK_BY_KEY.items():
-        if config.is_on(key) and task in (published, "sequence-classification"):
+        if config.is_on(key) and task in (card.task, "sequence-classification"):
             return task
-    return None
+    is_encoder = card.task == "masked-lm"
+    return "sequence-classification" if is_encoder and config.has(*_SMALL_HEAD_KEYS) else None
+
+
+def doubts(setup: Setup, notes: Notes) -> None:
+    config, card = setup.config, setup.config.card
+    trainer.doubts(setup, notes)
+    task = config.hints.facts.get("task") or (card and (_task(config, card) or card.task))
+    if task not in ("sequence-classification", "image-classification"):
+        note_predictions(setup, notes, _metric_key(config))
+    if card and setup.settings.batch_affects_results:
+        message = "A loss that compares samples takes several texts for each, and one was traced."
+        notes.doubt(message, "adds")
+
+
+def _metric_key(config: Config) -> str | None:
+    """Returns a key which shows that evaluation keeps more than the loss."""
+    if not str(config.get("metric_for_best_model", "loss")).endswith("loss"):
+        return "metric_for_best_model"
+    signs = "do_predict include_for_metrics include_inputs_for_metrics batch_eval_metrics".split()
+    return next((key for key in signs if config.is_on(key)), None)
+
+
+def note_predictions(setup: Setup, notes: Notes, metric_key: str | None) -> None:
+    """With metrics, Trainer.evaluation_loop gathers each batch's logits on the GPU."""
+    config = setup.config
+    keeps_none = config.is_on("prediction_loss_only", "batch_eval_metrics", "predict_with_generate")
+    if not setup.settings.evaluates or keeps_none or config.number("eval_accumulation_steps") == 1:
+        return
+    if metric_key:
+        notes.doubt(
+            f"The logits that pile up on the GPU for metrics ({metric_key}) are not modelled. Set "
+            "eval_accumulation_steps to 1, unless the script reduces them for each batch.",
+            "adds",
+        )
+    else:
+        notes.assumptions.append(
+            "Evaluation keeps only the loss. With compute_metrics, predictions pile up on the "
+            "GPU unless eval_accumulation_steps is set."
+        )
 
 
 def lora(setup: Setup, default_targets: str | None) -> Lora | None:
@@ -137,12 +226,17 @@ def quantization(setup: Setup, upcasts: bool) -> Quantization | None:
     config, settings = setup.config, setup.settings
     if not settings.uses_adapters or not config.is_on("load_in_4bit", "load_in_8bit"):
         return None
+    compute = str(config.get("bnb_4bit_compute_dtype")).removeprefix("torch.")
     return Quantization(
         4 if config.flag("load_in_4bit") else 8,
-        settings.weights or "fp32",
+        DTYPE_NAMES.get(compute) or settings.weights or "fp32",
         double=config.is_on("use_bnb_nested_quant", "bnb_4bit_use_double_quant"),
         upcasts=upcasts,
     )
+
+
+def _chunked_loss(setup: Setup) -> Offer | None:
+    return trainer_levers.liger(setup, "use_liger_kernel", liger_would_fuse(setup.config))
 
 
 def repairs(setup: Setup) -> list[Step]:
@@ -175,11 +269,10 @@ DIALECT = Dialect(
     detect=detect,
     read=read,
     describe=describe,
-    levers={
-        **trainer_levers.LEVERS,
-        "chunked-loss": partial(trainer_levers.liger, key="use_liger_kernel"),
-    },
+    levers={**trainer_levers.LEVERS, "chunked-loss": _chunked_loss},
+    batch=BatchRules(one_gpu_changes=trainer.one_gpu_changes),
     options=OPTIONS,
+    doubts=doubts,
     repairs=repairs,
     link=trainer.link,
     trial_overrides=trainer.trial_overrides,

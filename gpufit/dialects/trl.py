@@ -1,4 +1,4 @@
-"""TRL: the Transformers keys with other defaults, for SFT, DPO, KTO and GRPO."""
+"""TRL: the Transformers keys with other defaults, for each of its trainers."""
 
 from __future__ import annotations
 
@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gpufit.config.config import Changes, Config
-from gpufit.config.keys import Place, existing
+from gpufit.config.keys import Keys, Place, existing
 from gpufit.config.settings import Settings
-from gpufit.core.doubts import Notes
-from gpufit.core.run import Run
+from gpufit.core.doubts import ACTIVATIONS, Notes
+from gpufit.core.run import Head, Lora, Preference, Run
 from gpufit.core.versions import installed, older_than
 from gpufit.dialects import transformers
 from gpufit.dialects.common import preferences, trainer, trainer_levers
+from gpufit.dialects.common.trl_trainers import shown_trainer
 from gpufit.dialects.dialect import BatchRules, Offer, Setup
 from gpufit.dialects.options.trl import OPTIONS
 
@@ -20,18 +21,28 @@ KEYS = {
     **transformers.KEYS,
     "model": existing("model_name_or_path"),
     "lora_rank": existing("lora_r"),
+    "lora_switch": existing("use_peft"),
+    # TRL's scripts lay model_init_kwargs over the keys at the top.
+    "dtype": existing(
+        "model_init_kwargs.dtype", "dtype", "model_init_kwargs.torch_dtype", "torch_dtype"
+    ),
+    "attention": existing("model_init_kwargs.attn_implementation", "attn_implementation"),
 }
 _OWN_KEYS = """dataset_mixture dataset_mixer datasets use_peft packing beta num_generations
 dataset_text_field dataset_num_proc dataset_train_split dataset_config max_prompt_length
-assistant_only_loss completion_only_loss desirable_weight undesirable_weight""".split()
+assistant_only_loss completion_only_loss desirable_weight undesirable_weight model_init_kwargs
+precompute_ref_log_probs packing_strategy padding_free reward_funcs max_completion_length
+cpo_alpha simpo_gamma center_rewards_coefficient dataset_test_split""".split()
 # With any of these, `dataset_name` belongs to one of Transformers' own example scripts.
 _SCRIPT_KEYS = """do_train block_size dataset_config_name max_source_length mlm_probability
 task_name image_column_name""".split()
-# Renamed keys: the release that stopped reading each, and what applies from then on.
+# By setting: its old key, the release that stopped reading it, its new key and its default.
 _DROPPED = {
-    "torch_dtype": ((0, 27), "dtype", "float32"),
-    "max_seq_length": ((0, 20), "max_length", "1024"),
+    "dtype": ("torch_dtype", (0, 27), "dtype", "float32"),
+    "seq_len": ("max_seq_length", (0, 20), "max_length", "1024"),
 }
+# The trainers' own measures, which take no compute_metrics.
+_LOGGED_METRICS = ("loss", "mean_token_accuracy", "entropy", "reward", "accuracies", "margins")
 
 
 def detect(config: Config) -> bool:
@@ -41,33 +52,41 @@ def detect(config: Config) -> bool:
 
 
 def _method(config: Config) -> str:
-    """The file does not name its trainer, but its keys give it away."""
-    if config.has("num_generations", "max_completion_length", "reward_funcs"):
-        return "grpo"
-    names = str([config.get(key) for key in ("loss_type", "dataset_name", "output_dir")])
-    if config.has("desirable_weight", "undesirable_weight") or "kto" in names.lower():
-        return "kto"
-    return "dpo" if config.has("beta", "max_prompt_length") or "dpo" in names.lower() else "sft"
+    return shown_trainer(config) or "sft"
+
+
+def _is_since(*release: int) -> bool:
+    """Returns whether TRL is known to have a saving. With none installed, none is counted on."""
+    return bool(installed("trl")) and not older_than("trl", *release)
 
 
 def read(config: Config) -> Settings:
     keys = trainer.find_keys(config, {**KEYS, "seq_len": _length_place(config)})
     default_dtype = transformers.default_dtype() if older_than("trl", 0, 27) else "fp32"
-    is_stale = _is_dropped(config, "torch_dtype")
+    is_stale = _is_dropped(keys, "dtype")
     bf16_by_default = config.get("bf16") is None and not older_than("trl", 0, 19)
     settings = trainer.read(
         keys,
         weights="fp32" if is_stale else transformers.weights(keys, default_dtype),
         autocast=trainer.autocast(config) or ("bf16" if bf16_by_default else None),
         uses_adapters=config.flag("use_peft"),
-        checkpointing=config.flag(keys.of("checkpointing"), not older_than("trl", 0, 22)),
+        checkpointing=config.flag(keys.of("checkpointing"), _is_since(0, 22)),
     )
     return replace(
-        settings,
+        _with_reference_pass(settings),
         warnings=[*settings.warnings, *_warnings(config, settings)],
         batch_affects_results=preferences.KTO_REASON if _uses_kl(config) else None,
         loop=transformers.loop(config),
     )
+
+
+def _with_reference_pass(settings: Settings) -> Settings:
+    """The pass that precomputes log-probabilities is the evaluation, if its batch is the larger."""
+    keys, size = settings.keys, _precompute_batch(settings.keys.config)
+    if not size or (settings.evaluates and size < (settings.eval_batch or 0)):
+        return settings
+    stated = {**keys.stated, "eval_batch": keys.config.origin("precompute_ref_batch_size")}
+    return replace(settings, keys=replace(keys, stated=stated), eval_batch=size, evaluates=True)
 
 
 def _length_place(config: Config) -> Place:
@@ -80,10 +99,11 @@ def _length_place(config: Config) -> Place:
     return replace(place, default=None) if config.has(*place.spellings) else place
 
 
-def _is_dropped(config: Config, key: str) -> bool:
-    release, new, _ = _DROPPED[key]
-    is_gone = installed("trl") and not older_than("trl", *release)
-    return bool(is_gone) and config.is_on(key) and not config.has(new)
+def _is_dropped(keys: Keys, setting: str) -> bool:
+    """Returns whether the file states a setting only under a key that TRL no longer reads."""
+    (old, release, *_), key = _DROPPED[setting], keys.of(setting)
+    is_old = key is not None and key[-1] == old and keys.config.is_on(key)
+    return is_old and not older_than("trl", *release)
 
 
 def _warnings(config: Config, settings: Settings) -> list[str]:
@@ -100,10 +120,10 @@ def _warnings(config: Config, settings: Settings) -> list[str]:
             "refuse this. If the file is for several GPUs, pass --set world_size=N."
         )
     return warnings + [
-        f"TRL {installed('trl')} no longer reads {key}: it either refuses the file or uses "
-        f"{instead}. Rename the key to {new}."
-        for key, (_, new, instead) in _DROPPED.items()
-        if _is_dropped(config, key)
+        f"TRL {installed('trl') or 'in its recent releases'} no longer reads {old}: it either "
+        f"refuses the file or uses {instead}. Rename the key to {new}."
+        for setting, (old, _, new, instead) in _DROPPED.items()
+        if _is_dropped(settings.keys, setting)
     ]
 
 
@@ -119,46 +139,113 @@ def _eval_group(config: Config) -> int:
     return config.count("num_generations_eval") or _group(config)
 
 
-def _fuses_loss(config: Config) -> bool:
-    is_sft = _method(config) == "sft"
-    if is_sft and config.is_on("label_smoothing_factor"):
-        return False
-    if config.flag("use_liger_kernel") and trainer.liger_applies(config) and is_sft:
-        return True
-    by_default = installed("trl") and not older_than("trl", *((1, 6) if is_sft else (1, 20)))
-    return config.get("loss_type") == "chunked_nll" or bool(by_default)
+def _head(config: Config) -> tuple[Head, Head | None]:
+    """Returns how the loss is computed in training, and in evaluation if that differs."""
+    method, uses_liger = _method(config), config.flag("use_liger_kernel")
+    if method == "sft" and config.is_on("label_smoothing_factor"):
+        return "model", None
+    if _is_since(1, 17) and method in ("sft", "dpo", "kto", "grpo"):
+        return "fused", None
+    if method != "sft":
+        return "model", None
+    if uses_liger and transformers.liger_would_fuse(config):
+        return "fused", None if _is_since(0, 29) else "model"
+    default = "chunked_nll" if _is_since(1, 7) and not uses_liger else "nll"
+    return "fused" if config.get("loss_type", default) == "chunked_nll" else "model", None
 
 
 def describe(setup: Setup, notes: Notes) -> Run:
-    config, settings, method = setup.config, setup.settings, _method(setup.config)
+    config, method = setup.config, _method(setup.config)
     run = trainer.describe(setup, notes, "causal-lm", transformers.attention(setup))
-    notes.assumptions.append(
-        f"The trainer is TRL's {method.upper()}, with the defaults of "
-        + (f"release {installed('trl')}." if installed("trl") else "recent releases.")
-    )
-    if not installed("trl") and not _fuses_loss(config):
-        notes.assumptions.append("TRL is not installed here, so its loss is taken as unchunked.")
-    if method == "grpo" and run.seq_len:
-        notes.doubt("Generation (num_generations) is not modelled.", "either")
-        run = replace(run, seq_len=run.seq_len + int(config.number("max_prompt_length", 512)))
-    if _is_dropped(config, "max_seq_length") and run.seq_len:
-        run = replace(run, seq_len=max(run.seq_len, 1024))
-    lora = transformers.lora(setup, None)
-    quantization = transformers.quantization(setup, upcasts=older_than("trl", 0, 26))
-    if lora and quantization and settings.autocast == "bf16":
-        lora = replace(lora, dtype="bf16")
-    needs_reference = method != "grpo" or config.number("beta") > 0
-    has_reference = needs_reference and not config.flag("precompute_ref_log_probs")
-    packed = config.is_on("packing", "padding_free")
-    return replace(
+    if release := installed("trl"):
+        defaults = f"with the defaults of release {release}"
+    else:
+        defaults = "which is not installed here, so no saving of a recent release is counted on"
+    notes.assumptions.append(f"The trainer is TRL's {method.upper()}, {defaults}.")
+    quantization = transformers.quantization(setup, upcasts=not _is_since(0, 26))
+    (head, eval_head), packed = _head(config), config.is_on("packing", "padding_free")
+    run = replace(
         run,
-        lora=lora,
-        quantization=quantization,
-        head="fused" if _fuses_loss(config) else "model",
-        preference=preferences.of(method, settings.uses_adapters, has_reference),
+        seq_len=run.seq_len and _row_length(setup, run.seq_len),
+        lora=_lora_of(setup, is_quantized=bool(quantization or run.quantization)),
+        quantization=quantization or run.quantization,
+        head=head,
+        eval_head=eval_head,
+        preference=_preference(setup),
         packed=packed,
         padded=False if packed else None,
     )
+    if _is_one_row(config) and run.attention != "flash" and run.micro_batch > 1:
+        message = "Without FlashAttention, a batch that is joined into one row needs a larger mask"
+        notes.doubt(f"{message}, which is not modelled.", "adds")
+    if _precompute_batch(config):
+        notes.assumptions.append("The reference's pass before training is traced as an evaluation.")
+    return run
+
+
+def _row_length(setup: Setup, length: int) -> int:
+    config = setup.config
+    if _method(config) == "grpo":
+        length += int(config.number("max_prompt_length", 512))
+    if _is_dropped(setup.keys, "seq_len"):
+        length = max(length, 1024)
+    return trainer.rounded_up(length, max(int(config.number("pad_to_multiple_of")), 1))
+
+
+def _lora_of(setup: Setup, is_quantized: bool) -> Lora | None:
+    lora, template = transformers.lora(setup, None), setup.config.text("chat_template_path")
+    if lora and is_quantized and setup.settings.autocast == "bf16":
+        lora = replace(lora, dtype="bf16")
+    # The template of another tokenizer brings its tokens, and SFTTrainer then trains the head.
+    if lora and template and not template.endswith((".jinja", ".j2")):
+        lora = replace(lora, also_trained=tuple(dict.fromkeys([*lora.also_trained, "lm_head"])))
+    return lora
+
+
+def _preference(setup: Setup) -> Preference | None:
+    config, method = setup.config, _method(setup.config)
+    shares_base = setup.settings.uses_adapters and not config.flag("force_use_ref_model")
+    # Older releases load the copy even if they no longer run it.
+    is_precomputed = config.flag("precompute_ref_log_probs") and (shares_base or _is_since(1, 20))
+    needs_reference = method != "grpo" or config.number("beta") > 0
+    return preferences.of(method, shares_base, needs_reference and not is_precomputed)
+
+
+def _precompute_batch(config: Config) -> int | None:
+    is_precomputed = config.flag("precompute_ref_log_probs")
+    return config.count("precompute_ref_batch_size") if is_precomputed else None
+
+
+def _is_one_row(config: Config) -> bool:
+    """Returns whether SFTTrainer joins the samples of a batch. Its best-fit packing used to."""
+    is_best_fit = config.is_on("packing") and config.get("packing_strategy") != "wrapped"
+    joins_packs = is_best_fit and not older_than("trl", 0, 19) and not _is_since(1, 17)
+    return _method(config) == "sft" and (config.is_on("padding_free") or joins_packs)
+
+
+def doubts(setup: Setup, notes: Notes) -> None:
+    config, shown = setup.config, shown_trainer(setup.config)
+    trainer.doubts(setup, notes)
+    if not str(config.get("metric_for_best_model", "loss")).endswith(_LOGGED_METRICS):
+        transformers.note_predictions(setup, notes, "metric_for_best_model")
+    if shown == "grpo":
+        notes.doubt("Generation (GRPO and its kin) is not modelled.", "either", ACTIVATIONS)
+    if shown == "reward":
+        notes.doubt("Reward modelling was traced with a language model's head.", "saves")
+    if not (config.has(*_OWN_KEYS) or config.hints.dialect or "trainer" in config.hints.facts):
+        notes.doubt(
+            "Only dataset_name suggests TRL, and other scripts have neither its defaults nor its "
+            "keys. Pass --set trainer=sft (or dpo, kto...), or --dialect transformers.",
+            "adds",
+        )
+    elif shown is None:
+        notes.warnings.append(
+            "No key shows which trainer this file is for, so the answer is for SFT only. The "
+            "others need more memory: pass --set trainer=dpo (or kto, reward, grpo...)."
+        )
+    if config.is_on("model_init_kwargs.dtype") and not _is_since(1, 17):
+        message = "Before release 1.17, TRL's own scripts may ignore model_init_kwargs"
+        notes.doubt(f"{message}. Put dtype at the top of the file.", "either")
 
 
 def _batch_sizes(setup: Setup, sizes: Sequence[int]) -> Sequence[int]:
@@ -182,9 +269,21 @@ def _batch_changes(setup: Setup, size: int) -> Changes:
     return {"steps_per_generation": steps * setup.settings.micro_batch // size} if steps else {}
 
 
+def _eval_changes(setup: Setup, size: int) -> Changes:
+    """Neither the reference's pass nor the evaluation may keep a batch above the new size."""
+    config, key = setup.config, "per_device_eval_batch_size"
+    if not (precomputed := _precompute_batch(config)):
+        return {}
+    changes: Changes = {"precompute_ref_batch_size": min(precomputed, size)}
+    is_larger = config.number(key, KEYS["eval_batch"].default) > size
+    if is_larger and config.is_on(*trainer.EVALUATION_KEYS):
+        changes[key] = size
+    return changes
+
+
 def _one_gpu_changes(setup: Setup, world_size: int) -> Changes:
     config, settings = setup.config, setup.settings
-    changes: Changes = {}
+    changes = trainer.one_gpu_changes(setup, world_size)
     if steps := config.count("steps_per_generation"):
         changes["steps_per_generation"] = steps * world_size
     if settings.evaluates and settings.eval_batch and settings.eval_batch % _eval_group(config):
@@ -194,12 +293,13 @@ def _one_gpu_changes(setup: Setup, world_size: int) -> Changes:
 
 def _chunked_loss(setup: Setup) -> Offer | None:
     config = setup.config
-    if _fuses_loss(config) or _method(config) != "sft" or config.is_on("label_smoothing_factor"):
+    is_refused = _method(config) != "sft" or config.is_on("label_smoothing_factor")
+    if is_refused or _head(config)[0] == "fused":
         return None
-    is_plain_loss = config.get("loss_type", "nll") == "nll"
-    if installed("trl") and not older_than("trl", 1, 4) and is_plain_loss:
+    is_plain_loss = config.get("loss_type", "nll") == "nll" and not config.flag("use_liger_kernel")
+    if _is_since(1, 4) and is_plain_loss:
         return Offer({"loss_type": "chunked_nll"}, can_cost=trainer_levers.loss_can_cost(setup))
-    return trainer_levers.liger(setup, "use_liger_kernel")
+    return trainer_levers.liger(setup, "use_liger_kernel", transformers.liger_would_fuse(config))
 
 
 def _lora(setup: Setup) -> Offer:
@@ -241,7 +341,9 @@ DIALECT = replace(
         sizes=_batch_sizes,
         eval_sizes=_eval_sizes,
         changes=_batch_changes,
+        eval_changes=_eval_changes,
         one_gpu_changes=_one_gpu_changes,
     ),
     options=OPTIONS,
+    doubts=doubts,
 )

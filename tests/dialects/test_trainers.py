@@ -9,6 +9,7 @@ from tests.configs import AMPERE, TURING, describe, edits, lower, read, repairs,
 
 AXOLOTL = {"base_model": "m", "micro_batch_size": 4, "sequence_len": 256, "adapter": None}
 FACTORY = {"model_name_or_path": "m", "stage": "sft", "do_train": True, "cutoff_len": 256}
+SHARDED = {"name": "fsdp2"}
 TORCHTUNE = """\
 # tune download org/Tiny-1B --output-dir /tmp/Tiny-1B
 # tune run --nproc_per_node 4 full_finetune_distributed --config tiny
@@ -98,7 +99,7 @@ def test_llamafactory_refuses_a_file_that_does_not_train():
 
 
 def test_llamafactory_v1_pins_the_global_batch_and_stays_off_bf16_on_old_gpus():
-    config = read({"model": "m", "model_class": "llm", "cutoff_len": 8, "micro_batch_size": 4})
+    config = read({"model": "m", "dist_config": SHARDED, "cutoff_len": 8, "micro_batch_size": 4})
     assert edits(batch.resize(config, 2)) == {"micro_batch_size": 2, "global_batch_size": 4}
     assert switch_on(config.edited(repairs(config, TURING)[0].edits), "precision", TURING) is None
 

@@ -6,9 +6,9 @@ from gpufit.core.run import Preference
 
 KTO_REASON = "KTO estimates its KL term within each micro-batch"
 
-_PAIRED = ("dpo", "ipo", "orpo", "simpo", "rm")
+_PAIRED = ("dpo", "ipo", "orpo", "simpo", "cpo", "rm", "reward")
 _UNPAIRED = ("kto", "grpo", "gdpo", "ppo")
-_REFERENCE_FREE = ("orpo", "simpo", "rm")
+_REFERENCE_FREE = ("orpo", "simpo", "cpo", "rm", "reward")
 
 
 def of(method: str, uses_adapters: bool, has_reference: bool = True) -> Preference | None:

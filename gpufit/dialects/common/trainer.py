@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import json
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from gpufit.config.config import Changes, Config
 from gpufit.config.keys import Keys, Place, Table, addable, existing
 from gpufit.config.settings import Settings, usual_settings
 from gpufit.core.doubts import Notes
-from gpufit.core.run import Dtype, Loop, Run, Task
+from gpufit.core.run import Dtype, Loop, Optimizer, Run, Task
+from gpufit.core.versions import older_than
 from gpufit.dialects.common.optimizers import traced_optimizer
 from gpufit.dialects.common.pretrained import card_of, pretrained_run, traced_attention
 from gpufit.dialects.dialect import Setup
-from gpufit.documents import KeyPath
+from gpufit.dialects.options.transformers import CHECKPOINT_BLOCKS
+from gpufit.documents import REMOVE, KeyPath
 from gpufit.models.card import ModelCard
 
 KEYS = {
@@ -41,10 +46,7 @@ LOOP = Loop(
     upcasts_outputs=True,
     spares_embeddings=True,
 )
-
-# The model types that Liger patches (its transformers/monkey_patch.py). It skips any other.
-_LIGER_PATCHES = """llama mistral ministral mixtral gemma gemma2 gemma3_text glm4 granite olmo2
-olmo3 phi3 qwen2 qwen3 qwen3_moe smollm3 gpt_oss exaone4""".split()
+EVALUATION_KEYS = "eval_strategy evaluation_strategy do_eval do_predict eval_on_start".split()
 
 
 def find_keys(config: Config, table: Table) -> Keys:
@@ -63,8 +65,24 @@ def checkpoint_dtype(config: Config) -> Dtype | None:
     return config.card.dtype if config.card else None
 
 
-def liger_applies(config: Config) -> bool:
-    return bool(config.card and config.card.architecture in _LIGER_PATCHES)
+def block(config: Config, key: str) -> dict[str, Any]:
+    """Returns the values in an option that is a mapping, or the JSON text of one."""
+    stated = config.get(key)
+    if isinstance(stated, str):
+        with suppress(ValueError):
+            stated = json.loads(stated)
+        return stated if isinstance(stated, dict) else {}
+    return {name: config.get((key, name)) for name in stated} if isinstance(stated, dict) else {}
+
+
+def checkpoint_block(config: Config) -> str:
+    """Returns the key of the checkpointing options. The newer name wins, as a whole."""
+    newer, older = CHECKPOINT_BLOCKS
+    return older if config.get(newer) is None else newer
+
+
+def rounded_up(length: int, multiple: int) -> int:
+    return -(-length // multiple) * multiple
 
 
 def read(
@@ -90,7 +108,8 @@ def read(
         settings,
         warnings=warnings,
         batch_warnings=_batch_warnings(config),
-        evaluates=config.is_on("eval_strategy", "evaluation_strategy", "do_eval", "eval_on_start"),
+        evaluates=config.is_on(*EVALUATION_KEYS),
+        optimizer="adafactor" if config.is_on("adafactor") else settings.optimizer,
         weights=weights,
         autocast=autocast,
         uses_adapters=uses_adapters,
@@ -123,21 +142,51 @@ def describe(
 ) -> Run:
     config, settings = setup.config, setup.settings
     run = pretrained_run(setup, notes, task, card or card_of(config))
-    if settings.weights == settings.autocast == "fp16" and not settings.uses_adapters:
-        notes.doubt("Training fp16 weights under fp16 fails in the gradient scaler.", "adds")
-    if settings.evaluates and not config.is_on("eval_accumulation_steps", "prediction_loss_only"):
-        notes.assumptions.append(
-            "Evaluation keeps only the loss. With compute_metrics, predictions pile up on the "
-            "GPU unless eval_accumulation_steps is set."
-        )
-    optimizer = traced_optimizer(settings.optimizer, notes)
     return replace(
         run,
         weights=settings.weights or "fp32",
         autocast=settings.autocast,
-        optimizer="sgd" if optimizer == "sgd-momentum" else optimizer,
+        optimizer=_optimizer(setup, notes),
         attention=traced_attention(config, attention, notes),
+        checkpoint_every=_checkpoint_every(config) if run.checkpointing else 1,
     )
+
+
+def _optimizer(setup: Setup, notes: Notes) -> Optimizer:
+    config, name = setup.config, setup.settings.optimizer
+    is_default = name == "adamw_torch_fused" and config.get(setup.keys.of("optimizer")) is None
+    # The default has been the fused one since both of these (training_args.py, `default_optim`).
+    if is_default and (older_than("transformers", 4, 54, 1) or older_than("torch", 2, 8)):
+        notes.assumptions.append(
+            "The optimizer is adamw_torch, the default with the installed Transformers and torch."
+        )
+        return "adamw"
+    has_momentum = "momentum" in str(config.get("optim_args"))
+    arguments = {"momentum": has_momentum, "weight_decay": config.is_on("weight_decay")}
+    return traced_optimizer(name, notes, arguments)
+
+
+def _checkpoint_every(config: Config) -> int:
+    key = checkpoint_block(config)
+    return config.edited({(key,): block(config, key)}).count((key, "every_n_layers")) or 1
+
+
+def doubts(setup: Setup, notes: Notes) -> None:
+    settings, arguments = setup.settings, str(setup.config.get("optim_args"))
+    if settings.weights == settings.autocast == "fp16" and not settings.uses_adapters:
+        notes.doubt("Training fp16 weights under fp16 fails in the gradient scaler.", "adds")
+    if settings.optimizer == "rmsprop" and ("momentum" in arguments or "centered" in arguments):
+        notes.doubt("The further state of RMSprop (optim_args) is not modelled.", "adds")
+
+
+def one_gpu_changes(setup: Setup, world_size: int) -> Changes:
+    """The Trainer refuses FSDP outside a distributed launch, and one GPU has nothing to shard."""
+    config = setup.config
+    changes: Changes = {key: REMOVE for key in ("fsdp", "fsdp_config") if config.is_on(key)}
+    if config.is_on("split_batches") or block(config, "accelerator_config").get("split_batches"):
+        # The batch in the file is that of all GPUs together.
+        changes[setup.keys.slot("accumulation")] = setup.settings.accumulation
+    return changes
 
 
 def link(config: Config) -> KeyPath:

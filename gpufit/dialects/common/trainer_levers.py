@@ -8,7 +8,7 @@ from gpufit.config.config import Changes
 from gpufit.config.step import Step
 from gpufit.dialects.common.optimizers import is_32bit_adamw
 from gpufit.dialects.common.repairs import FP16_WARNING, bf16_repair
-from gpufit.dialects.common.trainer import liger_applies
+from gpufit.dialects.common.trainer import checkpoint_block
 from gpufit.dialects.dialect import MakeOffer, Offer, Setup
 
 
@@ -23,9 +23,10 @@ def checkpointing(setup: Setup, on: bool) -> Offer | None:
     slot = setup.keys.slot("checkpointing")
     if not slot:
         return None
-    if on and setup.settings.uses_adapters:
+    options = checkpoint_block(setup.config)
+    if on and setup.settings.uses_adapters and not isinstance(setup.config.get(options), str):
         # The reentrant kind can leave adapters over a frozen base silently untrained.
-        return Offer({slot: True, "gradient_checkpointing_kwargs.use_reentrant": False})
+        return Offer({slot: True, (options, "use_reentrant"): False})
     return Offer({slot: on})
 
 
@@ -40,8 +41,8 @@ def loss_can_cost(setup: Setup) -> bool:
     return not setup.settings.uses_adapters
 
 
-def liger(setup: Setup, key: str) -> Offer | None:
-    if setup.config.flag(key) or not liger_applies(setup.config):
+def liger(setup: Setup, key: str, would_fuse: bool) -> Offer | None:
+    if setup.config.flag(key) or not would_fuse:
         return None
     return Offer(
         {key: True},

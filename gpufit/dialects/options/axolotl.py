@@ -16,10 +16,8 @@ from gpufit.dialects.options.transformers import (
     keeps_activations,
 )
 
-# By class name. A plugin that is in neither table is a doubt.
-MODELLED_PLUGINS = ("LigerPlugin", "CutCrossEntropyPlugin")
-IRRELEVANT_PLUGINS = """LMEvalPlugin SwanLabPlugin NebiusCompletionPlugin FlaSm120ShimPlugin
-CoreWeavePlugin""".split()
+# By package: two that are modelled, and those that cost no memory. Any other is a doubt.
+KNOWN_PLUGINS = "liger cut_cross_entropy lm_eval swanlab nebius coreweave fla_sm120_shim".split()
 
 _PARALLEL = Unmodelled("Model parallelism", "either", unless=(1,))
 # With checkpointing, these save within one layer only.
@@ -30,11 +28,10 @@ OPTIONS = checkpoint_options("gradient_checkpointing_kwargs").extended(
         modelled="""
             base_model base_model_config overrides_of_model_config model_config
             micro_batch_size gradient_accumulation_steps batch_size eval_batch_size
-            accelerator_config.gradient_accumulation_kwargs.num_steps
             accelerator_config.split_batches
             sequence_len eval_sequence_len excess_length_strategy pad_to_sequence_len
-            pad_to_multiple_of sample_packing batch_flattening
-            val_set_size test_datasets eval_strategy evaluation_strategy
+            pad_to_multiple_of sample_packing
+            val_set_size test_datasets eval_strategy
             bf16 fp16 bfloat16 float16 gradient_checkpointing optimizer optim_args
             attn_implementation flash_attention sdp_attention eager_attention xformers_attention
             flex_attention sage_attention
@@ -77,7 +74,7 @@ OPTIONS = checkpoint_options("gradient_checkpointing_kwargs").extended(
             sample_packing_sequentially sample_packing_mp_start_method sample_packing_eff_est
             multipack_real_batches fa_varlen_kwargs_in_collator pretrain_multipack_buffer_size
             pretrain_multipack_attn pretraining_sample_concatenation streaming_multipack_buffer_size
-            use_pose pose_split_on_token_ids pose_max_context_len pose_num_chunks
+            use_pose pose_split_on_token_ids pose_max_context_len pose_num_chunks batch_flattening
 
             num_epochs max_steps warmup_steps warmup_ratio learning_rate embedding_lr
             embedding_lr_scale lr_groups lr_scheduler lr_scheduler_kwargs lr_quadratic_warmup
@@ -125,7 +122,7 @@ OPTIONS = checkpoint_options("gradient_checkpointing_kwargs").extended(
         + """
             max_packed_sequence_len rope_scaling s2_attention flash_attn_rms_norm rpo_alpha
             dpo_use_logits_to_keep dpo_generate_during_eval dpo_norm_loss eval_table_size
-            eval_max_new_tokens
+            eval_max_new_tokens evaluation_strategy
         """
         # These only tune a feature, an optimizer or a plugin that is a doubt already.
         + """

@@ -16,7 +16,7 @@ OPTIONS = TRAINER.extended(
         modelled="""
             model_name_or_path stage do_train finetuning_type cutoff_len packing neat_packing
             val_size eval_dataset pure_bf16 flash_attn disable_gradient_checkpointing
-            enable_liger_kernel pref_loss ref_model
+            enable_liger_kernel use_dft_loss pref_loss ref_model
             lora_rank lora_dropout lora_target additional_target resize_vocab add_tokens
             add_special_tokens new_special_tokens_config adapter_name_or_path create_new_adapter
             quantization_bit quantization_method double_quantization
@@ -37,7 +37,7 @@ OPTIONS = TRAINER.extended(
 
             lora_alpha loraplus_lr_ratio loraplus_lr_embedding use_rslora pissa_init pissa_iter
             pissa_convert pref_beta pref_ftx pref_bco_weight dpo_label_smoothing ld_alpha
-            kto_chosen_weight kto_rejected_weight simpo_gamma use_dft_loss compute_accuracy
+            kto_chosen_weight kto_rejected_weight simpo_gamma compute_accuracy
             early_stopping_steps
 
             plot_loss print_param_status include_effective_tokens_per_second use_swanlab

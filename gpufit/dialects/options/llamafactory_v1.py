@@ -8,7 +8,7 @@ from gpufit.dialects.options.transformers import DORA
 
 OPTIONS = Options(
     modelled="""
-        model micro_batch_size global_batch_size cutoff_len flash_attn batching_strategy
+        model micro_batch_size global_batch_size cutoff_len flash_attn
         enable_activation_checkpointing bf16
     """
     + under("peft_config", "name r lora_dropout target_modules modules_to_save"),
@@ -17,6 +17,7 @@ OPTIONS = Options(
         output_dir learning_rate num_train_epochs max_steps max_grad_norm lr_scheduler_config seed
         full_determinism resume_from_checkpoint save_steps save_epochs save_ckpt_as_hf
         save_total_limit logging_steps sample_backend max_new_tokens peft_config
+        batching_strategy
     """,
     unmodelled={
         "dist_config": Unmodelled("Sharding", "either"),

@@ -115,6 +115,9 @@ _ARGUMENTS = Options(
             "per_gpu_train_batch_size per_gpu_eval_batch_size",
             Unmodelled("A batch size under its old name", "either", ACTIVATIONS),
         ),
+        "liger_kernel_config.cross_entropy": Unmodelled(
+            "Liger's unfused loss", "saves", ACTIVATIONS
+        ),
         "past_index": Unmodelled("State kept between steps", "adds", unless=(-1,)),
     },
 )
@@ -132,9 +135,9 @@ OPTIONS = TRAINER.extended(
             seq_length max_target_length val_max_target_length image_size
             mlm_probability task_name num_labels doc_stride max_answer_length n_best_size
             version_2_with_negative label_all_tokens return_entity_level_metrics
-            use_peft use_lora lora_enable lora lora_r lora_rank lora_dropout lora_target_modules
+            use_peft use_lora lora_enable lora_r lora_rank lora_dropout lora_target_modules
             lora_modules_to_save load_in_4bit load_in_8bit use_bnb_nested_quant
-            bnb_4bit_use_double_quant bnb_4bit_compute_dtype
+            bnb_4bit_use_double_quant bnb_4bit_compute_dtype batch_sampler
         """,
         irrelevant="""
             model_type model_revision tokenizer_name use_fast_tokenizer do_lower_case cache_dir

@@ -11,7 +11,6 @@ from gpufit.dialects.options.transformers import DORA, OFFLOADING, TRAINER
 SFT_KEYS = """
     packing packing_strategy eval_packing dataset_text_field dataset_kwargs max_seq_length
     completion_only_loss assistant_only_loss dataset_batch_size num_of_sequences chars_per_token
-    use_liger
 """
 DPO_KEYS = """
     beta max_prompt_length precompute_ref_log_probs precompute_ref_batch_size reference_free
@@ -35,6 +34,7 @@ OPTIONS = TRAINER.extended(
     Options(
         modelled=f"""
             model_name_or_path dtype torch_dtype attn_implementation
+            use_flash_attention_2 use_flash_attn
             {under(_LOADING, "dtype torch_dtype attn_implementation")}
             max_length max_completion_length pad_to_multiple_of padding_free loss_type
             use_peft lora_r lora_dropout lora_target_modules lora_modules_to_save lora_task_type
@@ -122,7 +122,7 @@ OPTIONS = TRAINER.extended(
                 "Generation during evaluation", "adds", when=evaluates
             ),
             **each(
-                "use_liger_loss use_logits_to_keep use_num_logits_to_keep",
+                "use_liger use_liger_loss use_logits_to_keep use_num_logits_to_keep",
                 Unmodelled("A loss with fewer logits", "saves", ACTIVATIONS),
             ),
             **each(

@@ -43,7 +43,7 @@ _SECOND_MODEL = "ref reference reward value judge guide draft aux auxiliary seco
 # With one of these the key is about data on the host, a schedule or a log, whatever else it says.
 _HARMLESS = """column columns field preprocessing preprocess map workers min lr rate decay warmup
 alpha beta dropout temperature weight penalty threshold seed steps epochs interval log logging
-wandb save output tokenizer""".split()
+wandb save output tokenizer hop win""".split()
 _MOST_NAMED = 8
 
 
@@ -86,10 +86,11 @@ def _values_in(config: Config, key: KeyPath) -> Iterator[KeyPath]:
 
 
 def _effect(key: KeyPath, signs: _Signs) -> tuple[Direction, Parts] | None:
-    if set(words_in(key[-1])).intersection(_HARMLESS):
+    names = [set(words_in(name)) for name in key]
+    if names[-1].intersection(_HARMLESS):
         return None
-    words = {word for name in key for word in words_in(name)}
-    if "model" in words and words.intersection(_SECOND_MODEL):
+    if any("model" in name and name.intersection(_SECOND_MODEL) for name in names):
         return "adds", EVERYTHING
-    found = [(way, parts) for names, way, parts in signs if words.intersection(names.split())]
+    words = set().union(*names)
+    found = [(way, parts) for sign, way, parts in signs if words.intersection(sign.split())]
     return found[0] if found else None

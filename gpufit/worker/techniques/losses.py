@@ -42,6 +42,13 @@ def _models_own(model: Any, batch: Batch) -> Any:
     return model(**batch)
 
 
+def _twice(model: Any, batch: Batch) -> Any:
+    outputs = model(**batch)
+    logits = outputs.logits.float()
+    shifted = logits[:, :-1].contiguous().flatten(0, 1)
+    return cross_entropy(shifted, batch["labels"][:, 1:].flatten(), reduction="none").mean()
+
+
 def _fused(model: Any, batch: Batch) -> Any:
     return _TiledLoss.apply(_hidden_states(model, batch), model.get_output_embeddings().weight)
 
@@ -79,6 +86,7 @@ def _sliced_loss(model: Any, batch: Batch) -> Any:
 
 _LOSSES: dict[Head, Callable[[Any, Batch], Any]] = {
     "model": _models_own,
+    "twice": _twice,
     "fused": _fused,
     "chunked": _chunked,
     "chunked-loss": _chunked_loss,
