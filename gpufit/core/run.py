@@ -27,7 +27,7 @@ Optimizer = Literal[
     "sgd",
     "sgd-momentum",
     # These add the weight decay to the gradients, in a copy of all of them.
-    "adam-coupled",
+    "nadam-coupled",
     "rmsprop-coupled",
     "sgd-coupled",
     "sgd-momentum-coupled",

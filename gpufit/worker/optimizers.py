@@ -54,8 +54,8 @@ def make_optimizer(
         return torch.optim.AdamW(parameters, fused=True)
     if name.startswith("adamw"):
         return torch.optim.AdamW(parameters, foreach=name == "adamw")
-    if name == "adam":
-        return torch.optim.Adam(parameters, weight_decay=decay, foreach=True)
+    if name == "nadam":
+        return torch.optim.NAdam(parameters, weight_decay=decay, foreach=True)
     if name == "adafactor":
         from transformers.optimization import Adafactor
 

@@ -81,7 +81,8 @@ def test_the_largest_image_size_is_traced():
         ({"opt": "momentum"}, "sgd-momentum"),
         ({"optimizer": {"type": "RMSprop", "eps": 0.01}}, "rmsprop"),
         ({"optim": {"_target_": "torch.optim.AdamW", "betas": [0.9, 0.99]}}, "adamw"),
-        ({"optimizer": "adam", "weight_decay": 0.01}, "adam-coupled"),
+        ({"optimizer": "adam", "weight_decay": 0.01}, "adamw"),
+        ({"optimizer": "nadam", "weight_decay": 0.01}, "nadam-coupled"),
         ({"opt": "options/first.yml"}, "adamw"),
     ],
 )

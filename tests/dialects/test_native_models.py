@@ -126,7 +126,7 @@ def test_8_bit_state_is_offered_only_for_the_same_optimizer(name, arguments, rep
     [
         ("AdamW", {"foreach": False}, "adamw-looped"),
         ("AdamW", {"fused": True}, "adamw-fused"),
-        ("NAdam", {"weight_decay": 0.1}, "adam-coupled"),
+        ("NAdam", {"weight_decay": 0.1}, "nadam-coupled"),
         ("RAdam", {"weight_decay": 0.1, "decoupled_weight_decay": True}, "adamw"),
         ("SGD", {}, "sgd"),
         ("SGD", {"weight_decay": 0.1}, "sgd-coupled"),

@@ -53,7 +53,7 @@ def test_optimizers_keep_their_state(take, total, optimizer, states):
 @pytest.mark.parametrize(
     ("plain", "coupled"),
     [
-        ("adamw", "adam-coupled"),
+        ("adamw", "nadam-coupled"),
         ("rmsprop", "rmsprop-coupled"),
         ("sgd", "sgd-coupled"),
         ("sgd-momentum", "sgd-momentum-coupled"),

@@ -30,9 +30,10 @@ _TRACED = {name: traced for traced, names in _NAMES.items() for name in names.sp
 _ADAMW = """adamw adamwtorch adamwtorchfused adamwapexfused fusedadamw adamwhf pagedadamw32bit
 pagedadamw""".split()
 # torch's optimizers that add the weight decay to the gradients, in a copy of all of them.
-_COUPLED = ("adam", "radam", "nadam", "rmsprop", "sgd", "momentum", "nesterov", "sgdnesterov")
+# Adam and RAdam do so too, but free the copy before their step reaches its peak.
+_COUPLED = ("nadam", "rmsprop", "sgd", "momentum", "nesterov", "sgdnesterov")
 _WITH_COUPLED_DECAY: dict[Optimizer, Optimizer] = {
-    "adamw": "adam-coupled",
+    "adamw": "nadam-coupled",
     "rmsprop": "rmsprop-coupled",
     "sgd": "sgd-coupled",
     "sgd-momentum": "sgd-momentum-coupled",
