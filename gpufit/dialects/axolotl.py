@@ -11,9 +11,15 @@ from gpufit.config.config import Changes, Config
 from gpufit.config.keys import addable, existing
 from gpufit.config.settings import Settings
 from gpufit.config.step import Step
-from gpufit.core.doubts import ACTIVATIONS, Notes
-from gpufit.core.run import DTYPE_NAMES, Dtype, Head, Lora, Quantization, Run
-from gpufit.dialects.common import preferences, trainer, trainer_levers, trainer_liger
+from gpufit.core.doubts import ACTIVATIONS, TRAINING_STATE, Direction, Notes
+from gpufit.core.run import DTYPE_NAMES, Dtype, Lora, Quantization, Run
+from gpufit.dialects.common import (
+    axolotl_losses,
+    preferences,
+    trainer,
+    trainer_levers,
+)
+from gpufit.dialects.common.axolotl_losses import method_of
 from gpufit.dialects.common.pretrained import card_of
 from gpufit.dialects.dialect import BatchRules, Dialect, Offer, Setup
 from gpufit.dialects.options.axolotl import KNOWN_PLUGINS, OPTIONS
@@ -75,13 +81,11 @@ def read(config: Config) -> Settings:
             global_batch=total * settings.world_size,
             batch_affects_results=_TOTAL_REASON,
         )
-    if _method(config) == "kto":
+    if method_of(config) == "kto":
         settings = replace(settings, batch_affects_results=preferences.KTO_REASON)
-    if (other := config.text("base_model_config")) and "model" not in config.hints.facts:
-        settings = replace(settings, model_sources=[other, *settings.model_sources])
     has_data = config.number("val_set_size") > 0 or config.is_on("test_datasets")
     return replace(
-        settings,
+        trainer.with_model_config(settings, "base_model_config"),
         eval_batch=settings.eval_batch or settings.micro_batch,
         evaluates=has_data and config.get("eval_strategy") not in ("no", False),
     )
@@ -107,45 +111,24 @@ def _attention(config: Config) -> str | None:
     return config.text("attn_implementation") or next(flagged, None)
 
 
-def _method(config: Config) -> str:
-    return config.text("rl") or "sft"
-
-
-def _plugins(config: Config) -> list[str]:
-    """Returns the package of each plugin, such as `liger` for axolotl.integrations.liger.X."""
-    paths = (path.removeprefix("axolotl.integrations.") for path in config.names("plugins"))
-    return [path.replace(":", ".").partition(".")[0] for path in paths]
-
-
-def _cuts_loss(config: Config) -> bool:
-    return "cut_cross_entropy" in _plugins(config) and config.flag("cut_cross_entropy", True)
-
-
-def _asks_for_liger(config: Config) -> bool:
-    return "liger" in _plugins(config) and config.flag("liger_fused_linear_cross_entropy")
-
-
-def _head(config: Config) -> tuple[Head, Head | None]:
-    """Returns how the loss is computed in training, and in evaluation if that differs."""
-    if _method(config) != "sft" or config.is_on("use_dft", "use_eaft"):  # these take the logits
-        return "model", None
-    if _cuts_loss(config):
-        return "fused", None
-    if _asks_for_liger(config) and trainer_liger.fused_by_axolotl(config):
-        return "fused", "model"
-    return "chunked-loss" if config.flag("chunked_cross_entropy") else "model", None
-
-
 def describe(setup: Setup, notes: Notes) -> Run:
     config, uses_adapters = setup.config, setup.settings.uses_adapters
-    method, attention, (head, eval_head) = _method(config), _attention(config), _head(config)
+    method, attention, (head, eval_head) = (
+        method_of(config),
+        _attention(config),
+        axolotl_losses.heads(config),
+    )
     overrides = config.get(config.first("overrides_of_model_config", "model_config"))
     card = card_of(config).changed(**(overrides if isinstance(overrides, dict) else {}))
     run = trainer.describe(setup, notes, "causal-lm", attention, card)
     if config.is_on("sample_packing"):
         run = replace(run, packed=True, padded=False)
     # axolotl raises the embeddings to fp32, and lowers them again in these cases only.
-    is_lowered = uses_adapters or _cuts_loss(config) or attention not in (None, "eager", "sdpa")
+    is_lowered = (
+        uses_adapters
+        or axolotl_losses.cuts_loss(config)
+        or attention not in (None, "eager", "sdpa")
+    )
     has_reference = method in _OFFLINE_METHODS or config.get("trl.beta") != 0
     run = replace(
         _with_lengths(config, run, card.position_limit),
@@ -159,7 +142,7 @@ def describe(setup: Setup, notes: Notes) -> Run:
 
 def _with_lengths(config: Config, run: Run, limit: int | None) -> Run:
     """Returns the run with its rows padded as the collator does it (core/builders/causal.py)."""
-    if not run.seq_len or _method(config) != "sft":
+    if not run.seq_len or method_of(config) != "sft":
         return run
     multiple = config.count("pad_to_multiple_of") or 64
     if config.flag("pad_to_sequence_len", run.packed):
@@ -190,9 +173,7 @@ def _with_adapters(config: Config, run: Run, notes: Notes) -> Run:
         "fp32" if is_fp32 else run.weights,
         also_trained=config.names("lora_modules_to_save"),
     )
-    return replace(
-        run, lora=lora, quantization=run.quantization or _quantization(config, run, notes)
-    )
+    return replace(run, lora=lora, quantization=_quantization(config, run, notes))
 
 
 def _quantization(config: Config, run: Run, notes: Notes) -> Quantization | None:
@@ -207,7 +188,7 @@ def _quantization(config: Config, run: Run, notes: Notes) -> Quantization | None
 
 
 def doubts(setup: Setup, notes: Notes) -> None:
-    config, method = setup.config, _method(setup.config)
+    config, method = setup.config, method_of(setup.config)
     trainer.doubts(setup, notes)
     if method not in _OFFLINE_METHODS:
         notes.doubt(f"Generation (rl: {method}) is not modelled.", "either", ACTIVATIONS)
@@ -215,7 +196,11 @@ def doubts(setup: Setup, notes: Notes) -> None:
         notes.doubt("Offloading (gradient_checkpointing) is not modelled.", "saves", ACTIVATIONS)
     if config.get("adapter") not in (None, "", "lora", "qlora"):
         notes.doubt(f"The adapter {config.get('adapter')} is not modelled.", "either")
-    for plugin in _plugins(config):
+    if config.is_on("unfrozen_parameters"):  # beside adapters, it makes frozen weights train
+        direction: Direction = "either" if setup.settings.uses_adapters else "saves"
+        message = "The choice of weights to train (unfrozen_parameters) is not modelled."
+        notes.doubt(message, direction, TRAINING_STATE)
+    for plugin in axolotl_losses.plugins(config):
         if plugin not in KNOWN_PLUGINS:
             notes.doubt(f"The plugin {plugin} is not modelled.", "either")
 
@@ -237,13 +222,13 @@ def _one_gpu_changes(setup: Setup, world_size: int) -> Changes:
 def _batch_sizes(setup: Setup, sizes: Sequence[int]) -> Sequence[int]:
     generated = setup.config.count("trl.generation_batch_size") or 0
     own = setup.settings.micro_batch
-    least = 2 if _method(setup.config) == "kto" else 1
+    least = 2 if method_of(setup.config) == "kto" else 1
     return [size for size in sizes if size == own or (size >= least and generated % size == 0)]
 
 
 def _eval_sizes(setup: Setup, sizes: Sequence[int]) -> Sequence[int]:
     """The other methods evaluate in groups, which fix the batch."""
-    return sizes if _method(setup.config) in ("sft", "dpo", "ipo", "orpo", "simpo") else []
+    return sizes if method_of(setup.config) in ("sft", "dpo", "ipo", "orpo", "simpo") else []
 
 
 def _precision(setup: Setup) -> Offer | None:
@@ -251,16 +236,6 @@ def _precision(setup: Setup) -> Offer | None:
     if setup.config.hardware.half_dtype == "fp16" and not setup.settings.uses_adapters:
         return None
     return trainer_levers.mixed_precision(setup)
-
-
-def _chunked_loss(setup: Setup) -> Offer | None:
-    config = setup.config
-    is_taken = config.is_on("chunked_cross_entropy", "cut_cross_entropy", "liger_cross_entropy")
-    has_own_loss = config.is_on("use_dft", "use_eaft") or _method(config) != "sft"
-    if is_taken or has_own_loss or _cuts_loss(config) or _asks_for_liger(config):
-        return None
-    can_cost = trainer_levers.loss_can_cost(setup)
-    return Offer({"chunked_cross_entropy": True}, reason="chunks the loss", can_cost=can_cost)
 
 
 def _lora(setup: Setup) -> Offer:
@@ -322,7 +297,7 @@ DIALECT = Dialect(
     levers={
         **trainer_levers.LEVERS,
         "precision": _precision,
-        "chunked-loss": _chunked_loss,
+        "chunked-loss": axolotl_losses.chunked_loss,
         "lora": _lora,
         "quantize": _quantize,
         "seq-len": _seq_len,

@@ -68,7 +68,7 @@ def read(config: Config) -> Settings:
         uses_adapters=bool(lora_switch and config.is_on(lora_switch)),
     )
     return replace(
-        settings,
+        trainer.with_model_config(settings, "config_name"),
         # The example scripts hold these two to the tokenizer's limit.
         lowers_length=keys.of("seq_len") in (("block_size",), ("max_seq_length",)),
         batch_affects_results=_compares_samples(config),
@@ -123,7 +123,7 @@ def describe(setup: Setup, notes: Notes) -> Run:
     run = replace(
         _with_targets(setup, run, notes),
         lora=lora(setup, "all-linear"),
-        quantization=quantization(setup, upcasts=True) or run.quantization,
+        quantization=quantization(setup, upcasts=True),
     )
     if run.task == "causal-lm" and config.flag("use_liger_kernel") and liger_would_fuse(config):
         return _with_liger(config, run, notes)
@@ -205,7 +205,7 @@ def note_predictions(setup: Setup, notes: Notes, metric_key: str | None) -> None
     else:
         notes.assumptions.append(
             "Evaluation keeps only the loss. With compute_metrics, predictions pile up on the "
-            "GPU unless eval_accumulation_steps is set."
+            "GPU unless eval_accumulation_steps is 1."
         )
 
 

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 from gpufit.config.config import Changes, Config
 from gpufit.config.keys import Keys, Place, existing
 from gpufit.config.settings import Settings
-from gpufit.core.doubts import ACTIVATIONS, Notes
+from gpufit.core.doubts import ACTIVATIONS, Doubt, Notes
 from gpufit.core.run import Head, Lora, Preference, Run
 from gpufit.core.versions import installed, older_than
 from gpufit.dialects import transformers
-from gpufit.dialects.common import preferences, trainer, trainer_levers
-from gpufit.dialects.common.trl_trainers import shown_trainer
-from gpufit.dialects.dialect import BatchRules, Offer, Setup
+from gpufit.dialects.common import preferences, trainer, trainer_levers, trl_batches
+from gpufit.dialects.common.trl_trainers import shown_trainer, trainer_of
+from gpufit.dialects.dialect import Offer, Setup
 from gpufit.dialects.options.trl import OPTIONS
 
 KEYS = {
@@ -43,6 +42,11 @@ _DROPPED = {
 }
 # The trainers' own measures, which take no compute_metrics.
 _LOGGED_METRICS = ("loss", "mean_token_accuracy", "entropy", "reward", "accuracies", "margins")
+_MAY_NOT_BE_TRL = Doubt(
+    "Only dataset_name suggests TRL, and other scripts have neither its defaults nor its keys. "
+    "Pass --set trainer=sft (or dpo, kto...), or --dialect transformers.",
+    "adds",
+)
 
 
 def detect(config: Config) -> bool:
@@ -51,8 +55,8 @@ def detect(config: Config) -> bool:
     return config.has(*_OWN_KEYS) or (config.has("dataset_name") and not config.has(*_SCRIPT_KEYS))
 
 
-def _method(config: Config) -> str:
-    return shown_trainer(config) or "sft"
+def _may_not_be_trl(config: Config) -> bool:
+    return not (config.has(*_OWN_KEYS) or config.hints.dialect or "trainer" in config.hints.facts)
 
 
 def _is_since(*release: int) -> bool:
@@ -73,25 +77,16 @@ def read(config: Config) -> Settings:
         checkpointing=config.flag(keys.of("checkpointing"), _is_since(0, 22)),
     )
     return replace(
-        _with_reference_pass(settings),
+        trl_batches.with_reference_pass(settings),
         warnings=[*settings.warnings, *_warnings(config, settings)],
-        batch_affects_results=preferences.KTO_REASON if _uses_kl(config) else None,
+        batch_affects_results=preferences.KTO_REASON if trl_batches.uses_kl(config) else None,
         loop=transformers.loop(config),
     )
 
 
-def _with_reference_pass(settings: Settings) -> Settings:
-    """The pass that precomputes log-probabilities is the evaluation, if its batch is the larger."""
-    keys, size = settings.keys, _precompute_batch(settings.keys.config)
-    if not size or (settings.evaluates and size < (settings.eval_batch or 0)):
-        return settings
-    stated = {**keys.stated, "eval_batch": keys.config.origin("precompute_ref_batch_size")}
-    return replace(settings, keys=replace(keys, stated=stated), eval_batch=size, evaluates=True)
-
-
 def _length_place(config: Config) -> Place:
     """A length of null switches truncation off, so the default is only for a missing key."""
-    if _method(config) == "grpo":
+    if trainer_of(config) == "grpo":
         place = existing("max_completion_length", default=512)
     else:
         new = None if older_than("trl", 0, 16) else "max_length"
@@ -114,7 +109,7 @@ def _warnings(config: Config, settings: Settings) -> list[str]:
             "not use TRL, pass --dialect transformers."
         )
     generated = config.count("generation_batch_size") or settings.global_batch
-    if generated % _group(config) and not config.has("steps_per_generation"):
+    if generated % trl_batches.group_size(config) and not config.has("steps_per_generation"):
         warnings.append(
             f"num_generations does not divide the effective batch of {generated}, so TRL will "
             "refuse this. If the file is for several GPUs, pass --set world_size=N."
@@ -127,21 +122,9 @@ def _warnings(config: Config, settings: Settings) -> list[str]:
     ]
 
 
-def _uses_kl(config: Config) -> bool:
-    return _method(config) == "kto" and config.get("loss_type") != "apo_zero_unpaired"
-
-
-def _group(config: Config) -> int:
-    return (config.count("num_generations") or 8) if _method(config) == "grpo" else 1
-
-
-def _eval_group(config: Config) -> int:
-    return config.count("num_generations_eval") or _group(config)
-
-
 def _head(config: Config) -> tuple[Head, Head | None]:
     """Returns how the loss is computed in training, and in evaluation if that differs."""
-    method, uses_liger = _method(config), config.flag("use_liger_kernel")
+    method, uses_liger = trainer_of(config), config.flag("use_liger_kernel")
     if method == "sft" and config.is_on("label_smoothing_factor"):
         return "model", None
     if _is_since(1, 17) and method in ("sft", "dpo", "kto", "grpo"):
@@ -155,20 +138,22 @@ def _head(config: Config) -> tuple[Head, Head | None]:
 
 
 def describe(setup: Setup, notes: Notes) -> Run:
-    config, method = setup.config, _method(setup.config)
+    config, method = setup.config, trainer_of(setup.config)
     run = trainer.describe(setup, notes, "causal-lm", transformers.attention(setup))
     if release := installed("trl"):
         defaults = f"with the defaults of release {release}"
     else:
         defaults = "which is not installed here, so no saving of a recent release is counted on"
-    notes.assumptions.append(f"The trainer is TRL's {method.upper()}, {defaults}.")
+    notes.assumptions.append(
+        f"The trainer is TRL's {method.upper()} (--set trainer=NAME), {defaults}."
+    )
     quantization = transformers.quantization(setup, upcasts=not _is_since(0, 26))
     (head, eval_head), packed = _head(config), config.is_on("packing", "padding_free")
     run = replace(
         run,
         seq_len=run.seq_len and _row_length(setup, run.seq_len),
-        lora=_lora_of(setup, is_quantized=bool(quantization or run.quantization)),
-        quantization=quantization or run.quantization,
+        lora=_lora_of(setup, is_quantized=quantization is not None),
+        quantization=quantization,
         head=head,
         eval_head=eval_head,
         preference=_preference(setup),
@@ -178,14 +163,14 @@ def describe(setup: Setup, notes: Notes) -> Run:
     if _is_one_row(config) and run.attention != "flash" and run.micro_batch > 1:
         message = "Without FlashAttention, a batch that is joined into one row needs a larger mask"
         notes.doubt(f"{message}, which is not modelled.", "adds")
-    if _precompute_batch(config):
+    if trl_batches.precompute_batch(config):
         notes.assumptions.append("The reference's pass before training is traced as an evaluation.")
     return run
 
 
 def _row_length(setup: Setup, length: int) -> int:
     config = setup.config
-    if _method(config) == "grpo":
+    if trainer_of(config) == "grpo":
         length += int(config.number("max_prompt_length", 512))
     if _is_dropped(setup.keys, "seq_len"):
         length = max(length, 1024)
@@ -203,7 +188,7 @@ def _lora_of(setup: Setup, is_quantized: bool) -> Lora | None:
 
 
 def _preference(setup: Setup) -> Preference | None:
-    config, method = setup.config, _method(setup.config)
+    config, method = setup.config, trainer_of(setup.config)
     shares_base = setup.settings.uses_adapters and not config.flag("force_use_ref_model")
     # Older releases load the copy even if they no longer run it.
     is_precomputed = config.flag("precompute_ref_log_probs") and (shares_base or _is_since(1, 20))
@@ -211,16 +196,11 @@ def _preference(setup: Setup) -> Preference | None:
     return preferences.of(method, shares_base, needs_reference and not is_precomputed)
 
 
-def _precompute_batch(config: Config) -> int | None:
-    is_precomputed = config.flag("precompute_ref_log_probs")
-    return config.count("precompute_ref_batch_size") if is_precomputed else None
-
-
 def _is_one_row(config: Config) -> bool:
     """Returns whether SFTTrainer joins the samples of a batch. Its best-fit packing used to."""
     is_best_fit = config.is_on("packing") and config.get("packing_strategy") != "wrapped"
     joins_packs = is_best_fit and not older_than("trl", 0, 19) and not _is_since(1, 17)
-    return _method(config) == "sft" and (config.is_on("padding_free") or joins_packs)
+    return trainer_of(config) == "sft" and (config.is_on("padding_free") or joins_packs)
 
 
 def doubts(setup: Setup, notes: Notes) -> None:
@@ -232,12 +212,8 @@ def doubts(setup: Setup, notes: Notes) -> None:
         notes.doubt("Generation (GRPO and its kin) is not modelled.", "either", ACTIVATIONS)
     if shown == "reward":
         notes.doubt("Reward modelling was traced with a language model's head.", "saves")
-    if not (config.has(*_OWN_KEYS) or config.hints.dialect or "trainer" in config.hints.facts):
-        notes.doubt(
-            "Only dataset_name suggests TRL, and other scripts have neither its defaults nor its "
-            "keys. Pass --set trainer=sft (or dpo, kto...), or --dialect transformers.",
-            "adds",
-        )
+    if _may_not_be_trl(config):
+        notes.doubts.append(_MAY_NOT_BE_TRL)
     elif shown is None:
         notes.warnings.append(
             "No key shows which trainer this file is for, so the answer is for SFT only. The "
@@ -248,52 +224,9 @@ def doubts(setup: Setup, notes: Notes) -> None:
         notes.doubt(f"{message}. Put dtype at the top of the file.", "either")
 
 
-def _batch_sizes(setup: Setup, sizes: Sequence[int]) -> Sequence[int]:
-    config, own = setup.config, setup.settings.micro_batch
-    generated = config.count("generation_batch_size") or own * (
-        config.count("steps_per_generation") or setup.settings.accumulation
-    )
-    step = _group(config) if older_than("trl", 0, 17) else 1
-    least = 2 if _uses_kl(config) else 1
-    return [n for n in sizes if n == own or (generated % n == n % step == 0 and n >= least)]
-
-
-def _eval_sizes(setup: Setup, sizes: Sequence[int]) -> Sequence[int]:
-    own, group = setup.settings.eval_batch, _eval_group(setup.config)
-    least = 2 if _uses_kl(setup.config) else 1
-    return [size for size in sizes if size == own or (size % group == 0 and size >= least)]
-
-
-def _batch_changes(setup: Setup, size: int) -> Changes:
-    steps = setup.config.count("steps_per_generation")
-    return {"steps_per_generation": steps * setup.settings.micro_batch // size} if steps else {}
-
-
-def _eval_changes(setup: Setup, size: int) -> Changes:
-    """Neither the reference's pass nor the evaluation may keep a batch above the new size."""
-    config, key = setup.config, "per_device_eval_batch_size"
-    if not (precomputed := _precompute_batch(config)):
-        return {}
-    changes: Changes = {"precompute_ref_batch_size": min(precomputed, size)}
-    is_larger = config.number(key, KEYS["eval_batch"].default) > size
-    if is_larger and config.is_on(*trainer.EVALUATION_KEYS):
-        changes[key] = size
-    return changes
-
-
-def _one_gpu_changes(setup: Setup, world_size: int) -> Changes:
-    config, settings = setup.config, setup.settings
-    changes = trainer.one_gpu_changes(setup, world_size)
-    if steps := config.count("steps_per_generation"):
-        changes["steps_per_generation"] = steps * world_size
-    if settings.evaluates and settings.eval_batch and settings.eval_batch % _eval_group(config):
-        changes[setup.keys.slot("eval_batch")] = _eval_group(config)
-    return changes
-
-
 def _chunked_loss(setup: Setup) -> Offer | None:
     config = setup.config
-    is_refused = _method(config) != "sft" or config.is_on("label_smoothing_factor")
+    is_refused = trainer_of(config) != "sft" or config.is_on("label_smoothing_factor")
     if is_refused or _head(config)[0] == "fused":
         return None
     is_plain_loss = config.get("loss_type", "nll") == "nll" and not config.flag("use_liger_kernel")
@@ -303,8 +236,10 @@ def _chunked_loss(setup: Setup) -> Offer | None:
 
 
 def _lora(setup: Setup) -> Offer:
+    """The copy will look like TRL's by its `use_peft`, so the offer keeps any doubt about that."""
     targets = setup.config.get("lora_target_modules", "all-linear")
-    return Offer({"use_peft": True, "lora_target_modules": targets})
+    doubts = [_MAY_NOT_BE_TRL] if _may_not_be_trl(setup.config) else []
+    return Offer({"use_peft": True, "lora_target_modules": targets}, doubts=doubts)
 
 
 def _quantize(setup: Setup) -> Offer | None:
@@ -319,7 +254,7 @@ def _seq_len(setup: Setup, length: int) -> Offer:
     """The prompt's limit shrinks in proportion, or no room would be left for an answer."""
     changes: Changes = {setup.keys.slot("seq_len"): length}
     prompt, full = setup.config.count("max_prompt_length"), setup.settings.seq_len
-    if prompt and full and _method(setup.config) != "grpo":
+    if prompt and full and trainer_of(setup.config) != "grpo":
         changes["max_prompt_length"] = max(prompt * length // full, 1)
     return Offer(changes)
 
@@ -337,13 +272,7 @@ DIALECT = replace(
         "quantize": _quantize,
         "seq-len": _seq_len,
     },
-    batch=BatchRules(
-        sizes=_batch_sizes,
-        eval_sizes=_eval_sizes,
-        changes=_batch_changes,
-        eval_changes=_eval_changes,
-        one_gpu_changes=_one_gpu_changes,
-    ),
+    batch=trl_batches.RULES,
     options=OPTIONS,
     doubts=doubts,
 )

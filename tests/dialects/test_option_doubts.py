@@ -39,6 +39,8 @@ def test_a_plain_file_raises_no_doubt(content):
         (TRL, "reward_funcs", ["length"], "either"),
         (AXOLOTL, "use_eaft", True, "adds"),
         (AXOLOTL, "unfrozen_parameters", ["lm_head"], "saves"),
+        ({**AXOLOTL, "adapter": "lora"}, "unfrozen_parameters", ["lm_head"], "either"),
+        (TRL, "block_size", 8192, "either"),
         (AXOLOTL, "plugins", ["axolotl.integrations.grokfast.GrokfastPlugin"], "either"),
         (AXOLOTL, "plugins", ["my_liger_fork.Plugin"], "either"),
         (FACTORY, "use_asft_loss", True, "adds"),

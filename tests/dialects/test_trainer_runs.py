@@ -136,6 +136,13 @@ def test_question_answering_has_no_head_over_the_vocabulary():
     assert run_of({**TRAINER, "doc_stride": 32}, "tiny/t5").task == "seq2seq"
 
 
+@pytest.mark.parametrize(
+    ("base", "key"), [(TRAINER, "config_name"), (AXOLOTL, "base_model_config")]
+)
+def test_the_model_is_built_from_the_config_that_the_file_names(base, key):
+    assert read({**base, key: "org/deeper"}).settings.model_sources == ["org/deeper"]
+
+
 def test_a_decoder_takes_the_source_and_the_target_in_one_row():
     lengths = {"per_device_train_batch_size": 2, "max_source_length": 96, "max_target_length": 400}
     assert (run_of(lengths).seq_len, run_of(lengths, "tiny/t5").seq_len) == (496, 96)
@@ -211,6 +218,7 @@ def test_a_file_that_shows_no_trainer_says_so_until_one_is_named():
 def test_a_file_that_may_not_be_trls_is_never_said_to_fit():
     assert [doubt.direction for doubt in doubts_of(BARE_TRL)] == ["adds"]
     assert doubts_of(BARE_TRL, trainer="sft") == doubts_of(BARE_TRL, dialect="trl") == []
+    assert switch_on(read(BARE_TRL), "lora").doubts == doubts_of(BARE_TRL)
 
 
 def test_model_init_kwargs_win_over_the_keys_at_the_top(release):

@@ -124,6 +124,13 @@ def read(
     )
 
 
+def with_model_config(settings: Settings, key: str) -> Settings:
+    """Returns the settings of a file in which `key` may name another model's config.json."""
+    config = settings.keys.config
+    other = None if "model" in config.hints.facts else config.text(key)
+    return replace(settings, model_sources=[other]) if other else settings
+
+
 def _batch_warnings(config: Config) -> list[str]:
     warnings = []
     if config.is_on("resume_from_checkpoint"):

@@ -34,3 +34,8 @@ def shown_trainer(config: Config) -> str | None:
         if config.data.keys() & keys.split() or losses.intersection(own_losses.split()):
             return name
     return None
+
+
+def trainer_of(config: Config) -> str:
+    """Returns the trainer to trace, which is SFT where the file shows none."""
+    return shown_trainer(config) or "sft"

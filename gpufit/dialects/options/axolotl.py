@@ -37,6 +37,7 @@ OPTIONS = checkpoint_options("gradient_checkpointing_kwargs").extended(
             flex_attention sage_attention
             adapter lora_r lora_dropout lora_target_modules lora_target_linear lora_modules_to_save
             peft_autocast_adapter_dtype lora_fp32_gradients load_in_4bit load_in_8bit
+            unfrozen_parameters
             bnb_config_kwargs.bnb_4bit_use_double_quant bnb_config_kwargs.bnb_4bit_compute_dtype
             plugins chunked_cross_entropy cut_cross_entropy liger_fused_linear_cross_entropy
             rl trl.beta trl.num_generations trl.generation_batch_size
@@ -173,7 +174,7 @@ OPTIONS = checkpoint_options("gradient_checkpointing_kwargs").extended(
                 "layer_offloading ple_cpu_offload max_memory gpu_memory_limit",
                 Unmodelled("Offloading of weights", "saves"),
             ),
-            **each("unfrozen_parameters lisa_n_layers", FREEZING),
+            "lisa_n_layers": FREEZING,
             **each("overrides_of_model_kwargs model_kwargs", OTHER_MODEL),
             "trainer_cls": Unmodelled("A trainer of your own", "either"),
             "diffusion_lm": Unmodelled("Diffusion", "either", ACTIVATIONS),

@@ -130,7 +130,7 @@ OPTIONS = TRAINER.extended(
     Options(
         modelled="""
             model_name_or_path model_name model_id pretrained_model model_path dtype torch_dtype
-            attn_implementation use_flash_attention_2 use_flash_attn
+            config_name attn_implementation use_flash_attention_2 use_flash_attn
             block_size max_seq_length max_source_length model_max_length max_length max_seq_len
             seq_length max_target_length val_max_target_length image_size
             mlm_probability task_name num_labels doc_stride max_answer_length n_best_size
@@ -161,7 +161,7 @@ OPTIONS = TRAINER.extended(
             fim_suffix_token fim_pad_token max_span_length min_duration_in_seconds
         """,
         unmodelled={
-            **each("config_name config_overrides", OTHER_MODEL),
+            "config_overrides": OTHER_MODEL,
             "use_dora": DORA,
             "activation_offloading": OFFLOADING,
             **each(

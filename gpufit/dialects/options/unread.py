@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterable, Iterator
+from itertools import pairwise
 
 from gpufit.config.config import Config
 from gpufit.core.doubts import ACTIVATIONS, EVERYTHING, TRAINING_STATE, Direction, Notes, Parts
 from gpufit.documents import KeyPath, dotted
 
-# Whole words of a key's name, and what a key with one of them could do to memory.
+# Whole words of a key's name, or pairs of them, and what such a key could do to memory.
 _Signs = list[tuple[str, Direction, Parts]]
 _ABOUT_THE_LOOP: _Signs = [
     (
         """teacher distill distil distillation kd ema swa discriminator critic adversarial
-        rdrop beams beam rollout rollouts generations vllm""",
+        rdrop beams beam rollout rollouts generations vllm new_tokens ref_model reference_model
+        reward_model value_model judge_model guide_model draft_model aux_model second_model""",
         "adds",
         EVERYTHING,
     ),
@@ -33,13 +35,12 @@ _ABOUT_THE_MODEL: _Signs = [
     ("freeze frozen unfreeze trainable", "either", TRAINING_STATE),
     (
         """batch bs bsz length len seq maxlen seqlen resolution pixels frames negatives candidates
-        choices passages checkpointing recompute flash attn attention liger""",
+        choices passages checkpointing recompute flash attn attention liger block_size chunk_size
+        context_size image_size img_size crop_size max_tokens""",
         "either",
         ACTIVATIONS,
     ),
 ]
-# Two words that name a further model together, as in ref_model or reward_model_path.
-_SECOND_MODEL = "ref reference reward value judge guide draft aux auxiliary second".split()
 # With one of these the key is about data on the host, a schedule or a log, whatever else it says.
 _HARMLESS = """column columns field preprocessing preprocess map workers min lr rate decay warmup
 alpha beta dropout temperature weight penalty threshold seed steps epochs interval log logging
@@ -86,11 +87,10 @@ def _values_in(config: Config, key: KeyPath) -> Iterator[KeyPath]:
 
 
 def _effect(key: KeyPath, signs: _Signs) -> tuple[Direction, Parts] | None:
-    names = [set(words_in(name)) for name in key]
-    if names[-1].intersection(_HARMLESS):
+    names = [words_in(name) for name in key]
+    if set(names[-1]).intersection(_HARMLESS):
         return None
-    if any("model" in name and name.intersection(_SECOND_MODEL) for name in names):
-        return "adds", EVERYTHING
-    words = set().union(*names)
-    found = [(way, parts) for sign, way, parts in signs if words.intersection(sign.split())]
+    pairs = {"_".join(pair) for words in names for pair in pairwise(words)}
+    terms = pairs.union(*names)
+    found = [(way, parts) for sign, way, parts in signs if terms.intersection(sign.split())]
     return found[0] if found else None
