@@ -51,6 +51,8 @@ _ATTENTION_FLAGS = {
 _OWN_KEYS = ("micro_batch_size", "sequence_len", "datasets", "pretraining_dataset")
 _OFFLINE_METHODS = ("sft", "dpo", "ipo", "kto", "orpo", "simpo")
 _SPLITS = ("tensor_parallel_size", "context_parallel_size", "sequence_parallel_degree")
+_NEED_FSDP = """dp_shard_size dp_replicate_size fp32_norms qlora_sharded_model_loading
+fp8_enable_fsdp_float8_all_gather""".split()
 # Its schema gives the accumulation a default of 1, which wins over batch_size / micro_batch_size.
 _TOTAL_REASON = "axolotl may ignore batch_size; set gradient_accumulation_steps in its place"
 _NEW_LORA = {"lora_r": 16, "lora_alpha": 32, "lora_dropout": 0.05, "lora_target_linear": True}
@@ -210,7 +212,7 @@ def _one_gpu_changes(setup: Setup, world_size: int) -> Changes:
     config, changes = setup.config, trainer.one_gpu_changes(setup, world_size)
     splits = [key for key in _SPLITS if config.number(key) > 1]
     copies = max(world_size // prod(int(config.number(key)) for key in splits), 1)
-    for key in (*splits, "dp_shard_size", "dp_replicate_size", "batch_size"):
+    for key in (*splits, *_NEED_FSDP, "batch_size"):
         if config.is_on(key):
             changes[key] = REMOVE
     steps = setup.keys.of("accumulation") or ("gradient_accumulation_steps",)

@@ -162,7 +162,7 @@ def test_the_optimizer_goes_by_all_its_keys(more, optimizer):
 
 def test_the_default_optimizer_is_not_fused_with_an_old_torch(release):
     release("torch", "2.6.0")
-    assert run_of(TRAINER).optimizer == "adamw"
+    assert (run_of(TRAINER).optimizer, run_of(AXOLOTL).optimizer) == ("adamw", "adamw-fused")
     assert run_of({**TRAINER, "optim": "adamw_torch_fused"}).optimizer == "adamw-fused"
 
 
@@ -330,3 +330,7 @@ def test_llamafactory_v1_has_mixed_precision_only_by_its_sharding_plugin():
         None,
     )
     assert run_of({**V1, "dist_config": {"name": "fsdp2"}}).autocast == "bf16"
+
+
+def test_llamafactory_v1_computes_its_loss_beside_the_models():
+    assert run_of(V1).head == "twice"

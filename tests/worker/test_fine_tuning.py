@@ -176,3 +176,10 @@ def test_a_chunked_loss_leaves_whole_logits_for_accelerate_to_upcast(take):
     run = replace(FULL, micro_batch=16, autocast="bf16", loop=Loop(upcasts_outputs=True))
     trace = take(replace(run, head="chunked-loss"), stage="eval")
     assert trace.peak_bytes() / (4 * LOGITS) == pytest.approx(2 + 4, rel=0.01)
+
+
+def test_a_loss_that_is_computed_twice_holds_one_more_copy_of_the_logits(take):
+    run = replace(FULL, micro_batch=16, weights="bf16")
+    more = take(replace(run, head="twice")).peak_bytes() - take(run).peak_bytes()
+    # Four copies in fp32 beside the logits, where the model's own backward pass has three.
+    assert more / (4 * LOGITS) == pytest.approx(4, rel=0.05)

@@ -97,6 +97,7 @@ def read(
     mixed = f"amp-{autocast}" if autocast else "fp32"
     precision = f"pure-{weights}" if weights in ("bf16", "fp16") else mixed
     settings = usual_settings(keys, precision, checkpointing=checkpointing)
+    is_adafactor = _has_optim(keys) and config.is_on("adafactor")  # a switch of Transformers 4
     warnings = [*settings.warnings]
     if not keys.of("micro_batch"):
         warnings.append(
@@ -109,7 +110,7 @@ def read(
         warnings=warnings,
         batch_warnings=_batch_warnings(config),
         evaluates=config.is_on(*EVALUATION_KEYS),
-        optimizer="adafactor" if config.is_on("adafactor") else settings.optimizer,
+        optimizer="adafactor" if is_adafactor else settings.optimizer,
         weights=weights,
         autocast=autocast,
         uses_adapters=uses_adapters,
@@ -122,6 +123,11 @@ def read(
             ("fp16",): "deepspeed.fp16.enabled",
         },
     )
+
+
+def _has_optim(keys: Keys) -> bool:
+    """Returns whether the Trainer's own options choose the optimizer. axolotl has another."""
+    return keys.table["optimizer"] is KEYS["optimizer"]
 
 
 def with_model_config(settings: Settings, key: str) -> Settings:
@@ -161,9 +167,10 @@ def describe(
 
 def _optimizer(setup: Setup, notes: Notes) -> Optimizer:
     config, name = setup.config, setup.settings.optimizer
-    is_default = name == "adamw_torch_fused" and config.get(setup.keys.of("optimizer")) is None
-    # The default has been the fused one since both of these (training_args.py, `default_optim`).
-    if is_default and (older_than("transformers", 4, 54, 1) or older_than("torch", 2, 8)):
+    is_unstated = config.get(setup.keys.of("optimizer")) is None and name != "adafactor"
+    is_default = is_unstated and _has_optim(setup.keys)
+    # The Trainer's default is the fused one from both of these (training_args.py, `default_optim`).
+    if is_default and (older_than("transformers", 4, 54) or older_than("torch", 2, 8)):
         notes.assumptions.append(
             "The optimizer is adamw_torch, the default with the installed Transformers and torch."
         )
@@ -180,7 +187,8 @@ def _checkpoint_every(config: Config) -> int:
 
 def doubts(setup: Setup, notes: Notes) -> None:
     settings, arguments = setup.settings, str(setup.config.get("optim_args"))
-    if settings.weights == settings.autocast == "fp16" and not settings.uses_adapters:
+    trains_fp16 = settings.weights == settings.autocast == "fp16" and not settings.uses_adapters
+    if trains_fp16 and not setup.config.is_on("deepspeed"):  # which keeps a copy in fp32
         notes.doubt("Training fp16 weights under fp16 fails in the gradient scaler.", "adds")
     if settings.optimizer == "rmsprop" and ("momentum" in arguments or "centered" in arguments):
         notes.doubt("The further state of RMSprop (optim_args) is not modelled.", "adds")
