@@ -146,7 +146,7 @@ def _with_lengths(config: Config, run: Run, limit: int | None) -> Run:
     """Returns the run with its rows padded as the collator does it (core/builders/causal.py)."""
     if not run.seq_len or method_of(config) != "sft":
         return run
-    multiple = config.count("pad_to_multiple_of") or 64
+    multiple = max(int(config.number("pad_to_multiple_of")), 0) or 64
     if config.flag("pad_to_sequence_len", run.packed):
         multiple = trainer.rounded_up(run.seq_len, multiple)
     elif config.get("pad_to_sequence_len") is not None:

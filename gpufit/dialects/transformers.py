@@ -120,6 +120,7 @@ def describe(setup: Setup, notes: Notes) -> Run:
     if not settings.uses_adapters and config.is_on("load_in_4bit", "load_in_8bit"):
         message = "A quantized model trains only with adapters, which the file does not describe."
         notes.doubt(f"{message} All weights were traced as trained.", "saves")
+    _doubt_other_lengths(setup, run, notes)
     run = replace(
         _with_targets(setup, run, notes),
         lora=lora(setup, "all-linear"),
@@ -128,6 +129,17 @@ def describe(setup: Setup, notes: Notes) -> Run:
     if run.task == "causal-lm" and config.flag("use_liger_kernel") and liger_would_fuse(config):
         return _with_liger(config, run, notes)
     return run
+
+
+def _doubt_other_lengths(setup: Setup, run: Run, notes: Notes) -> None:
+    """Beside another length, these two are usually the limits of a tokenizer and of generation."""
+    config, stated = setup.config, setup.settings.seq_len
+    if not (run.seq_len and stated) or "seq_len" in config.hints.keys:
+        return
+    for key in _LENGTH_KEYS.split():
+        if key not in ("model_max_length", "max_length") and config.number(key) > stated:
+            message = f"{setup.keys.name('seq_len')} was taken for the length, but {key} is larger."
+            notes.doubt(f"{message} Name the right one with --key seq_len=NAME.", "adds")
 
 
 def _with_targets(setup: Setup, run: Run, notes: Notes) -> Run:

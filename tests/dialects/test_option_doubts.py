@@ -75,6 +75,9 @@ def test_an_option_that_does_nothing_here_is_no_doubt(content):
         ({"teacher_checkpoint": "org/large"}, "teacher_checkpoint"),
         ({"refModelPath": "org/large"}, "refModelPath"),
         ({"method": {"use_ema": True}}, "method.use_ema"),
+        ({"scorer_model": "org/large"}, "scorer_model"),
+        ({"ema_decay": 0.99}, "ema_decay"),
+        ({"weight_bits": 3}, "weight_bits"),
         ({"peft_method": "prefix"}, "peft_method"),
         ({"rerank_batch_size": 256}, "rerank_batch_size"),
     ],
@@ -86,10 +89,10 @@ def test_a_scripts_own_key_is_doubted_if_its_name_suggests_memory(own, named):
 
 
 def test_a_scripts_other_keys_are_named_and_no_more():
-    own = {"schema": "a", "teacher_temperature": 2, "use_ema": False, "lora": {"enabled": False}}
+    own = {"schema": "a", "ema_decay": 0.9, "use_ema": False, "lora": {"enabled": False}}
     run, notes = describe(read({**TRAINER, **own}, "tiny/llama"))
     assert (notes.doubts, run.lora) == ([], None)
-    assert notes.assumptions[-1].endswith(": schema, teacher_temperature.")
+    assert notes.assumptions[-1].endswith(": schema, ema_decay.")
 
 
 def test_a_key_that_an_option_refers_to_is_read():

@@ -140,7 +140,16 @@ def test_question_answering_has_no_head_over_the_vocabulary():
     ("base", "key"), [(TRAINER, "config_name"), (AXOLOTL, "base_model_config")]
 )
 def test_the_model_is_built_from_the_config_that_the_file_names(base, key):
-    assert read({**base, key: "org/deeper"}).settings.model_sources == ["org/deeper"]
+    content = {**base, "model_name_or_path": "m", key: "tiny/bert"}
+    assert read(content).settings.model_sources == ["tiny/bert", "m"]
+    assert doubts_of(content, "tiny/bert") == []
+    assert "tiny/bert was not found" in doubts_of(content, "tiny/llama")[0].message
+
+
+def test_a_second_and_larger_length_is_a_doubt_that_key_settles():
+    content = {**TRAINER, "max_seq_len": 900}
+    assert "--key seq_len=" in doubts_of(content)[0].message
+    assert doubts_of(content, keys={"seq_len": "max_seq_len"}) == []
 
 
 def test_a_decoder_takes_the_source_and_the_target_in_one_row():

@@ -69,7 +69,7 @@ def block(config: Config, key: str) -> dict[str, Any]:
     """Returns the values in an option that is a mapping, or the JSON text of one."""
     stated = config.get(key)
     if isinstance(stated, str):
-        with suppress(ValueError):
+        with suppress(ValueError, RecursionError):
             stated = json.loads(stated)
         return stated if isinstance(stated, dict) else {}
     return {name: config.get((key, name)) for name in stated} if isinstance(stated, dict) else {}
@@ -133,8 +133,9 @@ def _has_optim(keys: Keys) -> bool:
 def with_model_config(settings: Settings, key: str) -> Settings:
     """Returns the settings of a file in which `key` may name another model's config.json."""
     config = settings.keys.config
-    other = None if "model" in config.hints.facts else config.text(key)
-    return replace(settings, model_sources=[other]) if other else settings
+    if "model" in config.hints.facts or not (isinstance(other := config.get(key), str) and other):
+        return settings
+    return replace(settings, model_sources=[other, *settings.model_sources])
 
 
 def _batch_warnings(config: Config) -> list[str]:
@@ -155,6 +156,9 @@ def describe(
 ) -> Run:
     config, settings = setup.config, setup.settings
     run = pretrained_run(setup, notes, task, card or card_of(config))
+    if len(settings.model_sources) > 1 and card_of(config).name != settings.model_sources[0]:
+        message = f"The config.json of {settings.model_sources[0]} was not found"
+        notes.doubt(f"{message}, so that of {settings.model} was traced.", "either")
     return replace(
         run,
         weights=settings.weights or "fp32",

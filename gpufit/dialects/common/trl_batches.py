@@ -26,8 +26,10 @@ def _eval_group(config: Config) -> int:
 
 
 def precompute_batch(config: Config) -> int | None:
-    is_precomputed = config.flag("precompute_ref_log_probs")
-    return config.count("precompute_ref_batch_size") if is_precomputed else None
+    is_stated = config.flag("precompute_ref_log_probs") and config.is_on(
+        "precompute_ref_batch_size"
+    )
+    return config.count("precompute_ref_batch_size") if is_stated else None
 
 
 def with_reference_pass(settings: Settings) -> Settings:

@@ -12,14 +12,16 @@ from gpufit.documents import KeyPath, dotted
 
 # Whole words of a key's name, or pairs of them, and what such a key could do to memory.
 _Signs = list[tuple[str, Direction, Parts]]
-_ABOUT_THE_LOOP: _Signs = [
+# Even a coefficient of one of these, such as ema_decay, shows that it is there.
+_MORE_MODELS_OR_PASSES: _Signs = [
     (
-        """teacher distill distil distillation kd ema swa discriminator critic adversarial
-        rdrop beams beam rollout rollouts generations vllm new_tokens ref_model reference_model
-        reward_model value_model judge_model guide_model draft_model aux_model second_model""",
+        """teacher distill distil distillation kd ema swa discriminator critic adversarial rdrop
+        beams beam rollout rollouts generations vllm new_tokens ref_model reward_model""",
         "adds",
         EVERYTHING,
-    ),
+    )
+]
+_ABOUT_THE_LOOP: _Signs = [
     ("deepspeed fsdp offload offloading unsloth galore fp8 amp precision", "either", EVERYTHING),
     ("optimizer optim", "either", TRAINING_STATE),
     ("compile compiled", "either", ACTIVATIONS),
@@ -36,15 +38,20 @@ _ABOUT_THE_MODEL: _Signs = [
     (
         """batch bs bsz length len seq maxlen seqlen resolution pixels frames negatives candidates
         choices passages checkpointing recompute flash attn attention liger block_size chunk_size
-        context_size image_size img_size crop_size max_tokens""",
+        context_size image_size img_size crop_size max_tokens attentions""",
         "either",
         ACTIVATIONS,
     ),
 ]
-# With one of these the key is about data on the host, a schedule or a log, whatever else it says.
-_HARMLESS = """column columns field preprocessing preprocess map workers min lr rate decay warmup
-alpha beta dropout temperature weight penalty threshold seed steps epochs interval log logging
-wandb save output tokenizer hop win""".split()
+# With one of these words a key is about data on the host or a log, whatever else it says.
+_OFF_THE_GPU = """column columns field preprocessing preprocess map workers min log logging wandb
+save hop win forcing""".split()
+# A key that ends in one of these holds a coefficient, or belongs to a schedule.
+_COEFFICIENTS = """lr rate decay warmup alpha beta dropout temperature weight penalty threshold seed
+eps steps epochs interval""".split()
+# As in scorer_model_path, unless the words before `model` only say where the one model is.
+_NAMES_A_MODEL = re.compile(r"(.+)_model(_name)?(_or_path|_path|_id)?")
+_SAME_MODEL = "base pretrained pre trained hf hub best output export init load resume".split()
 _MOST_NAMED = 8
 
 
@@ -59,7 +66,7 @@ def note_unread(
         for leaf in _values_in(config, key):
             if leaf in known or not config.is_on(leaf):
                 continue
-            if effect := _effect(leaf, signs):
+            if effect := _effect(config, leaf, signs):
                 message = f"gpufit does not read {dotted(leaf)}, whose name suggests that it "
                 notes.doubt(f"{message}changes memory.", *effect)
             else:
@@ -86,11 +93,24 @@ def _values_in(config: Config, key: KeyPath) -> Iterator[KeyPath]:
             yield from _values_in(config, (*key, name))
 
 
-def _effect(key: KeyPath, signs: _Signs) -> tuple[Direction, Parts] | None:
+def _effect(config: Config, key: KeyPath, signs: _Signs) -> tuple[Direction, Parts] | None:
     names = [words_in(name) for name in key]
-    if set(names[-1]).intersection(_HARMLESS):
+    if not names[-1] or set(names[-1]).intersection(_OFF_THE_GPU):
         return None
+    model = _NAMES_A_MODEL.fullmatch("_".join(names[-1]))
+    if (
+        model
+        and isinstance(config.get(key), str)
+        and set(model[1].split("_")).isdisjoint(_SAME_MODEL)
+    ):
+        return "adds", EVERYTHING
     pairs = {"_".join(pair) for words in names for pair in pairwise(words)}
-    terms = pairs.union(*names)
+    terms = {term for term in pairs.union(*names) if not _is_switched_off(config, key[:-1], term)}
+    signs = _MORE_MODELS_OR_PASSES + ([] if names[-1][-1] in _COEFFICIENTS else signs)
     found = [(way, parts) for sign, way, parts in signs if terms.intersection(sign.split())]
     return found[0] if found else None
+
+
+def _is_switched_off(config: Config, block: KeyPath, feature: str) -> bool:
+    switches = (feature, f"use_{feature}", f"enable_{feature}", f"do_{feature}")
+    return any(config.get((*block, switch)) is False for switch in switches)
