@@ -139,6 +139,8 @@ def describe(setup: Setup, notes: Notes) -> Run:
         fp32_embeddings=not (is_lowered or config.is_on("fsdp", "fsdp_config")),
         preference=preferences.of(method, uses_adapters, has_reference),
     )
+    if run.eval_batch and run.eval_seq_len:
+        notes.assumptions.append(f"In evaluation every sample is {run.eval_seq_len:,} tokens long.")
     return _with_adapters(config, run, notes) if uses_adapters else run
 
 

@@ -288,6 +288,7 @@ def test_axolotls_chunked_loss_keeps_the_whole_logits():
 def test_axolotl_evaluates_at_a_length_of_its_own_which_a_cut_lowers():
     setup = setup_of({**AXOLOTL, "test_datasets": [{"path": "t"}], "eval_sequence_len": 1000})
     assert describe(setup)[0].in_evaluation().seq_len == 1024  # padded to a multiple of 64
+    assert "In evaluation every sample is 1,024 tokens long." in describe(setup)[1].assumptions
     assert edits(lower(setup, "seq-len", 64)) == {"sequence_len": 64, "eval_sequence_len": 64}
 
 
