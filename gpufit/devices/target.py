@@ -45,4 +45,5 @@ class Target:
     def kind(self) -> str:
         """The same for GPUs that would get the same plan, given the same free memory."""
         major, minor = self.capability
-        return f"{round(self.total_mib / 1024)} GB, {major}.{minor}{', flash' * self.flash}"
+        kind = f"{round(self.total_mib / 1024)} GB, {major}.{minor}"
+        return f"{kind}, flash" if self.flash else kind

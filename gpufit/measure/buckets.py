@@ -34,7 +34,7 @@ class Buckets:
         items = text.strip("[]").split(",")
         length = r"\d{1,9}(\.\d+)?" if sample_rate else r"\d{1,9}"
         paired = ":" in text
-        pattern = length + r":\d{1,9}" * paired
+        pattern = length + r":\d{1,9}" if paired else length
         numbers = [list(map(float, i.split(":"))) for i in items if re.fullmatch(pattern, i)]
         if len(numbers) < len(items) or not all(map(all, numbers)):
             raise GpufitError(

@@ -153,7 +153,7 @@ class TrialRunner:
             return True
 
     def _steps(self, timed: bool) -> int:
-        return max(self.options.steps, (WARM_UP_STEPS + TIMED_STEPS) * timed)
+        return max(self.options.steps, WARM_UP_STEPS + TIMED_STEPS if timed else 0)
 
     def _trial(
         self, identity: object, size: int, prepare: Callable[[Path], list[str]], timed: bool
