@@ -27,6 +27,6 @@ def describe(setup: Setup) -> tuple[Run, Notes]:
 def repair_doubts(setup: Setup) -> list[Doubt]:
     """A config that the GPU cannot start at all must not be called a fit."""
     return [
-        Doubt(sentence(f"{step.reason}, so the config fails there or runs very slowly"), "adds")
+        Doubt(sentence(f"{step.reason}, so as it is the run fails or is very slow"), "adds")
         for step in setup.repairs()
     ]

@@ -33,7 +33,8 @@ def advice_when_nothing_fits(planner: Planner, start: Plan) -> list[str]:
             "a cut. Name the real one with --gpu or --target-vram."
         )
     if uncut := _least_demand(planner, start):
-        advice.append(_smallest_gpu(uncut, needs_ampere=bool(start.setup.on(_TURING).repairs())))
+        needs_ampere = bool(start.setup.dialect.repairs(start.setup.on(_TURING)))
+        advice.append(_smallest_gpu(uncut, needs_ampere))
     return advice
 
 
