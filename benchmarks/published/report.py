@@ -7,9 +7,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
+from typing import get_args
 
 from published.answers import Answer
-from published.rows import Row, group_of, ran_out_of_memory
+from published.rows import Group, Row, group_of, ran_out_of_memory
 
 _COLUMNS = [
     "Rows",
@@ -65,12 +66,16 @@ def _measured(row: Row, kind: str) -> float | None:
 
 
 def _by_grade(answers: list[Answer]) -> Iterator[list[str]]:
-    classes = defaultdict(list)
-    for answer in answers:
-        group, grade = group_of(answer.row), answer.row.get("grade", "unknown")
-        classes[group != "configs", group != "workloads", grade, group].append(answer)
-    for (*_, grade, group), members in sorted(classes.items()):
-        yield [f"{group.capitalize()}, grade {grade}", *_scores(members)]
+    grades = sorted({answer.row.get("grade", "unknown") for answer in answers})
+    lines = [([group], grade) for group in get_args(Group) for grade in grades]
+    for groups, grade in [*lines, (["configs", "workloads"], "A")]:
+        members = [
+            answer
+            for answer in answers
+            if group_of(answer.row) in groups and answer.row.get("grade", "unknown") == grade
+        ]
+        if members:
+            yield [f"{' and '.join(groups).capitalize()}, grade {grade}", *_scores(members)]
 
 
 def _scores(answers: list[Answer]) -> list[str]:

@@ -85,6 +85,7 @@ def scores(output, rows):
 def test_reports_on_configs_and_workloads_apart(output):
     configs, workloads = scores(output, "Configs, grade A"), scores(output, "Workloads, grade A")
     assert (configs["Runs"], workloads["Runs"]) == ("1", "1")
+    assert scores(output, "Configs and workloads, grade A")["Runs"] == "2"
     assert configs["Median error"] == configs["Worst under-estimate"] == "2.0%"
     assert float(workloads["Median error"].rstrip("%")) < 0.5
     assert configs["False fits"] == workloads["False fits"] == "0"
