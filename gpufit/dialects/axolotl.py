@@ -83,8 +83,9 @@ def read(config: Config) -> Settings:
             global_batch=total * settings.world_size,
             batch_affects_results=_TOTAL_REASON,
         )
-    if method_of(config) == "kto":
-        settings = replace(settings, batch_affects_results=preferences.KTO_REASON)
+    loss_reason = preferences.loss_reason(config.names("dpo_loss_type"))
+    if reason := preferences.KTO_REASON if method_of(config) == "kto" else loss_reason:
+        settings = replace(settings, batch_affects_results=reason)
     has_data = config.number("val_set_size") > 0 or config.is_on("test_datasets")
     return replace(
         trainer.with_model_config(settings, "base_model_config"),
@@ -115,16 +116,16 @@ def _attention(config: Config) -> str | None:
 
 def describe(setup: Setup, notes: Notes) -> Run:
     config, uses_adapters = setup.config, setup.settings.uses_adapters
-    method, attention, (head, eval_head) = (
-        method_of(config),
-        _attention(config),
-        axolotl_losses.heads(config),
-    )
+    method, attention = method_of(config), _attention(config)
+    head, eval_head = axolotl_losses.heads(config)
     overrides = config.get(config.first("overrides_of_model_config", "model_config"))
     card = card_of(config).changed(**(overrides if isinstance(overrides, dict) else {}))
     run = trainer.describe(setup, notes, "causal-lm", attention, card)
     if config.is_on("sample_packing"):
         run = replace(run, packed=True, padded=False)
+        is_streamed = config.is_on("streaming", "pretraining_dataset")  # utils/data/streaming.py
+        if is_streamed or not config.flag("multipack_real_batches", True):
+            trainer.doubt_joined_rows(run, notes)
     # axolotl raises the embeddings to fp32, and lowers them again in these cases only.
     is_lowered = (
         uses_adapters
@@ -141,6 +142,9 @@ def describe(setup: Setup, notes: Notes) -> Run:
     )
     if run.eval_batch and run.eval_seq_len:
         notes.assumptions.append(f"In evaluation every sample is {run.eval_seq_len:,} tokens long.")
+        if config.number("eval_sequence_len") > run.eval_seq_len:
+            message = f"{card.name} has {run.eval_seq_len:,} positions"
+            notes.doubt(f"{message}, so longer samples (eval_sequence_len) fail.", "adds")
     return _with_adapters(config, run, notes) if uses_adapters else run
 
 
@@ -196,6 +200,9 @@ def doubts(setup: Setup, notes: Notes) -> None:
     trainer.doubts(setup, notes)
     if method not in _OFFLINE_METHODS:
         notes.doubt(f"Generation (rl: {method}) is not modelled.", "either", ACTIVATIONS)
+    if method in ("simpo", "kto") and not setup.settings.uses_adapters:  # train.py
+        message = f"With rl: {method}, axolotl loads a copy of the model that it does not use"
+        notes.doubt(f"{message}, which some launchers put on the GPU.", "adds")
     if "offload" in str(config.get("gradient_checkpointing")):
         notes.doubt("Offloading (gradient_checkpointing) is not modelled.", "saves", ACTIVATIONS)
     if config.get("adapter") not in (None, "", "lora", "qlora"):

@@ -115,7 +115,9 @@ def doubts(setup: Setup, notes: Notes) -> None:
         notes.doubt(f"finetuning_type: {kind} is not modelled.", direction)
     if method in ("dpo", "kto") and config.is_on("ref_model"):
         notes.doubt("The reference (ref_model) was traced as a copy of the model.", "either")
-    if config.is_on("adapter_name_or_path") and not config.flag("create_new_adapter"):
+    # A saved adapter cannot be merged into a quantized model, so there it trains on regardless.
+    starts_anew = config.flag("create_new_adapter") and not config.is_on("quantization_bit")
+    if config.is_on("adapter_name_or_path") and not starts_anew:
         message = "The shape of a saved adapter (adapter_name_or_path) is not modelled."
         notes.doubt(message, "either", TRAINING_STATE)
 

@@ -9,14 +9,13 @@ from gpufit.config.keys import Keys, existing
 from gpufit.config.settings import Settings
 from gpufit.config.step import Step
 from gpufit.core.doubts import ACTIVATIONS, Notes
-from gpufit.core.run import DTYPE_NAMES, Dtype, Loop, Lora, Quantization, Run, Task
+from gpufit.core.run import DTYPE_NAMES, Dtype, Loop, Lora, Quantization, Run
 from gpufit.core.versions import installed, older_than
-from gpufit.dialects.common import trainer, trainer_levers, trainer_liger
+from gpufit.dialects.common import trainer, trainer_levers, trainer_liger, trainer_tasks
 from gpufit.dialects.common.pretrained import card_of
 from gpufit.dialects.common.signs import contrastive_reason
 from gpufit.dialects.dialect import BatchRules, Dialect, Offer, Setup
 from gpufit.dialects.options.transformers import OPTIONS
-from gpufit.models.card import ModelCard
 
 _MODEL_KEYS = "model_name_or_path model_name model_id pretrained_model model_path"
 _LENGTH_KEYS = """block_size max_seq_length max_source_length model_max_length max_length
@@ -25,22 +24,12 @@ KEYS = {
     **trainer.KEYS,
     "model": existing(*_MODEL_KEYS.split()),
     "seq_len": existing(*_LENGTH_KEYS.split()),
-    "target_len": existing("max_target_length"),
+    "target_len": existing("max_target_length", "max_answer_length"),
     "image_size": existing("image_size"),
     "dtype": existing("dtype", "torch_dtype"),
     "lora_rank": existing("lora_r", "lora_rank"),
     "lora_switch": existing("use_peft", "use_lora", "lora_enable", "lora.enabled", "lora"),
 }
-_TASK_BY_KEY: dict[str, Task] = {
-    "max_source_length": "seq2seq",
-    "max_target_length": "seq2seq",
-    "mlm_probability": "masked-lm",
-    "task_name": "sequence-classification",
-    "num_labels": "sequence-classification",
-}
-# Extractive question answering and token classification have heads as small as a classifier's.
-_SMALL_HEAD_KEYS = """doc_stride max_answer_length n_best_size version_2_with_negative
-label_all_tokens return_entity_level_metrics""".split()
 # Scripts with a loop of their own borrow the Trainer's names, but not its keys or defaults.
 _NO_TRAINER_KEYS = ("with_tracking", "checkpointing_steps", "max_train_steps", "num_warmup_steps")
 _FLASH_SWITCHES = ("use_flash_attention_2", "use_flash_attn")
@@ -109,7 +98,9 @@ def attention(setup: Setup) -> str | None:
 
 def describe(setup: Setup, notes: Notes) -> Run:
     config, settings = setup.config, setup.settings
-    run = trainer.describe(setup, notes, _task(config, card_of(config)), attention(setup))
+    card = trainer_tasks.with_labels(config, card_of(config))
+    task = trainer_tasks.shown_task(config, card)
+    run = trainer.describe(setup, notes, task, attention(setup), card)
     if not setup.keys.of("dtype") and "dtype" not in config.hints.facts:
         notes.assumptions.append(
             f"The script loads the weights in {settings.weights}, as Transformers "
@@ -148,12 +139,10 @@ def _with_targets(setup: Setup, run: Run, notes: Notes) -> Run:
         if run.seq_len and target:
             notes.assumptions.append(f"The target's {target:,} tokens follow the source's.")
             return replace(run, seq_len=run.seq_len + target)
-    elif run.eval_batch and setup.config.number("val_max_target_length") > (
-        target or run.seq_len or 0
-    ):
-        notes.doubt(
-            "A longer target in evaluation (val_max_target_length) is not modelled.", "adds"
-        )
+    elif run.eval_batch:
+        for key in ("val_max_target_length", "val_max_answer_length"):
+            if setup.config.number(key) > (target or run.seq_len or 0):
+                notes.doubt(f"A longer target in evaluation ({key}) is not modelled.", "adds")
     return run
 
 
@@ -167,58 +156,23 @@ def _with_liger(config: Config, run: Run, notes: Notes) -> Run:
     can_skip = not older_than("transformers", 5, 27)  # 4.57 cannot, and none between was read
     if run.eval_batch is None or (can_skip and config.flag("prediction_loss_only")):
         return replace(run, head="fused")
-    if can_skip and run.eval_batch > 1 and not _metric_key(config):
+    if can_skip and run.eval_batch > 1 and not trainer_tasks.metric_key(config):
         message = "Evaluation was traced with all logits, which Liger makes if the script computes"
         hint = "If it does not, set prediction_loss_only."
         notes.doubt(f"{message} metrics. {hint}", "saves", ACTIVATIONS)
     return replace(run, head="fused", eval_head="model")
 
 
-def _task(config: Config, card: ModelCard) -> Task | None:
-    """A key such as mlm_probability may also come with a model of another kind."""
-    for key, task in _TASK_BY_KEY.items():
-        if config.is_on(key) and task in (card.task, "sequence-classification"):
-            return task
-    is_encoder = card.task == "masked-lm"
-    return "sequence-classification" if is_encoder and config.has(*_SMALL_HEAD_KEYS) else None
-
-
 def doubts(setup: Setup, notes: Notes) -> None:
     config, card = setup.config, setup.config.card
     trainer.doubts(setup, notes)
-    task = config.hints.facts.get("task") or (card and (_task(config, card) or card.task))
+    shown = card and (trainer_tasks.shown_task(config, card) or card.task)
+    task = config.hints.facts.get("task") or shown
     if task not in ("sequence-classification", "image-classification"):
-        note_predictions(setup, notes, _metric_key(config))
+        trainer_tasks.note_predictions(setup, notes, trainer_tasks.metric_key(config))
     if card and setup.settings.batch_affects_results:
         message = "A loss that compares samples takes several texts for each, and one was traced."
         notes.doubt(message, "adds")
-
-
-def _metric_key(config: Config) -> str | None:
-    """Returns a key which shows that evaluation keeps more than the loss."""
-    if not str(config.get("metric_for_best_model", "loss")).endswith("loss"):
-        return "metric_for_best_model"
-    signs = "do_predict include_for_metrics include_inputs_for_metrics batch_eval_metrics".split()
-    return next((key for key in signs if config.is_on(key)), None)
-
-
-def note_predictions(setup: Setup, notes: Notes, metric_key: str | None) -> None:
-    """With metrics, Trainer.evaluation_loop gathers each batch's logits on the GPU."""
-    config = setup.config
-    keeps_none = config.is_on("prediction_loss_only", "batch_eval_metrics", "predict_with_generate")
-    if not setup.settings.evaluates or keeps_none or config.number("eval_accumulation_steps") == 1:
-        return
-    if metric_key:
-        notes.doubt(
-            f"The logits that pile up on the GPU for metrics ({metric_key}) are not modelled. Set "
-            "eval_accumulation_steps to 1, unless the script reduces them for each batch.",
-            "adds",
-        )
-    else:
-        notes.assumptions.append(
-            "Evaluation keeps only the loss. With compute_metrics, predictions pile up on the "
-            "GPU unless eval_accumulation_steps is 1."
-        )
 
 
 def lora(setup: Setup, default_targets: str | None) -> Lora | None:
@@ -227,10 +181,10 @@ def lora(setup: Setup, default_targets: str | None) -> Lora | None:
         return None
     targets = config.names("lora_target_modules")
     return Lora(
-        setup.keys.count("lora_rank") or 16,
+        setup.keys.count("lora_rank") or config.count("r") or 16,
         "all-linear" if targets == ("all-linear",) else targets or default_targets,
         config.number("lora_dropout", 0.05),
-        also_trained=config.names("lora_modules_to_save"),
+        also_trained=config.names(config.first("lora_modules_to_save", "modules_to_save")),
     )
 
 

@@ -11,7 +11,7 @@ from gpufit.core.doubts import ACTIVATIONS, Doubt, Notes
 from gpufit.core.run import Head, Lora, Preference, Run
 from gpufit.core.versions import installed, older_than
 from gpufit.dialects import transformers
-from gpufit.dialects.common import preferences, trainer, trainer_levers, trl_batches
+from gpufit.dialects.common import preferences, trainer, trainer_levers, trainer_tasks, trl_batches
 from gpufit.dialects.common.trl_trainers import shown_trainer, trainer_of
 from gpufit.dialects.dialect import Offer, Setup
 from gpufit.dialects.options.trl import OPTIONS
@@ -31,7 +31,8 @@ _OWN_KEYS = """dataset_mixture dataset_mixer datasets use_peft packing beta num_
 dataset_text_field dataset_num_proc dataset_train_split dataset_config max_prompt_length
 assistant_only_loss completion_only_loss desirable_weight undesirable_weight model_init_kwargs
 precompute_ref_log_probs packing_strategy padding_free reward_funcs max_completion_length
-cpo_alpha simpo_gamma center_rewards_coefficient dataset_test_split""".split()
+cpo_alpha simpo_gamma center_rewards_coefficient dataset_test_split dataset_streaming eval_packing
+chat_template_path sync_ref_model f_divergence_type""".split()
 # With any of these, `dataset_name` belongs to one of Transformers' own example scripts.
 _SCRIPT_KEYS = """do_train block_size dataset_config_name max_source_length mlm_probability
 task_name image_column_name""".split()
@@ -76,10 +77,13 @@ def read(config: Config) -> Settings:
         uses_adapters=config.flag("use_peft"),
         checkpointing=config.flag(keys.of("checkpointing"), _is_since(0, 22)),
     )
+    loss_reason = preferences.loss_reason(config.names("loss_type"))
     return replace(
         trl_batches.with_reference_pass(settings),
         warnings=[*settings.warnings, *_warnings(config, settings)],
-        batch_affects_results=preferences.KTO_REASON if trl_batches.uses_kl(config) else None,
+        batch_affects_results=preferences.KTO_REASON
+        if trl_batches.uses_kl(config)
+        else loss_reason,
         loop=transformers.loop(config),
     )
 
@@ -149,6 +153,8 @@ def describe(setup: Setup, notes: Notes) -> Run:
     )
     quantization = transformers.quantization(setup, upcasts=not _is_since(0, 26))
     (head, eval_head), packed = _head(config), config.is_on("packing", "padding_free")
+    if head == "fused" and trainer_tasks.metric_key(config, _LOGGED_METRICS):
+        eval_head = "model"  # prediction_step makes the logits for compute_metrics
     run = replace(
         run,
         seq_len=run.seq_len and _row_length(setup, run.seq_len),
@@ -160,9 +166,8 @@ def describe(setup: Setup, notes: Notes) -> Run:
         packed=packed,
         padded=False if packed else None,
     )
-    if _is_one_row(config) and run.attention != "flash" and run.micro_batch > 1:
-        message = "Without FlashAttention, a batch that is joined into one row needs a larger mask"
-        notes.doubt(f"{message}, which is not modelled.", "adds")
+    if _is_one_row(config):
+        trainer.doubt_joined_rows(run, notes)
     if trl_batches.precompute_batch(config):
         notes.assumptions.append("The reference's pass before training is traced as an evaluation.")
     return run
@@ -206,8 +211,8 @@ def _is_one_row(config: Config) -> bool:
 def doubts(setup: Setup, notes: Notes) -> None:
     config, shown = setup.config, shown_trainer(setup.config)
     trainer.doubts(setup, notes)
-    if not str(config.get("metric_for_best_model", "loss")).endswith(_LOGGED_METRICS):
-        transformers.note_predictions(setup, notes, "metric_for_best_model")
+    if key := trainer_tasks.metric_key(config, _LOGGED_METRICS):
+        trainer_tasks.note_predictions(setup, notes, key)
     if shown == "grpo":
         notes.doubt("Generation (GRPO and its kin) is not modelled.", "either", ACTIVATIONS)
     if shown == "reward":

@@ -344,3 +344,97 @@ def test_llamafactory_v1_has_mixed_precision_only_by_its_sharding_plugin():
 
 def test_llamafactory_v1_computes_its_loss_beside_the_models():
     assert run_of(V1).head == "twice"
+
+
+@pytest.mark.parametrize("name", ["transformers", "llamafactory"])
+def test_label_smoothing_takes_the_logits_from_liger(name):
+    assert run_of({**WITH_LIGER[name], "label_smoothing_factor": 0.1}).head == "model"
+
+
+@pytest.mark.parametrize(
+    ("keys", "head"),
+    [
+        ({"metric_for_best_model": "eval_mean_token_accuracy"}, "fused"),
+        ({"metric_for_best_model": "bleu", "eval_accumulation_steps": 1}, "model"),
+        ({"batch_eval_metrics": True}, "model"),
+    ],
+)
+def test_trl_makes_the_logits_for_a_scripts_metrics(release, keys, head):
+    release("trl", "1.20.0")
+    run = run_of({**TRL, "eval_strategy": "epoch", **keys})
+    assert (run.head, run.in_evaluation().head) == ("fused", head)
+
+
+@pytest.mark.parametrize(
+    ("content", "named"),
+    [
+        ({**TRAINER, "do_eval": True, "compute_metrics": True}, "compute_metrics"),
+        ({**TRAINER, "n_layer": 48}, "n_layer"),
+        ({**TRAINER, "train_group_size": 8}, "train_group_size"),
+        ({**TRL, "dataset_kwargs": {"skip_prepare_dataset": True}}, "skip_prepare_dataset"),
+        ({**AXOLOTL, "sample_packing": True, "streaming": True}, "one row"),
+        ({**AXOLOTL, "sample_packing": True, "multipack_real_batches": False}, "one row"),
+        ({**AXOLOTL, "rl": "simpo"}, "a copy of the model"),
+        ({**AXOLOTL, "test_datasets": ["d"], "eval_sequence_len": 2048}, "1,024 positions"),
+        (
+            {
+                **FACTORY,
+                "adapter_name_or_path": "a",
+                "create_new_adapter": True,
+                "quantization_bit": 4,
+            },
+            "saved adapter",
+        ),
+    ],
+)
+def test_memory_that_the_trace_leaves_out_rules_out_a_fit(content, named):
+    (doubt,) = doubts_of(content, "openai-community/gpt2")
+    assert named in doubt.message
+    assert doubt.can_add
+
+
+@pytest.mark.parametrize(
+    ("model", "keys", "task"),
+    [
+        ("tiny/llama", {"task_name": "mrpc"}, "sequence-classification"),
+        ("tiny/llama", {"task_name": "support-chat"}, "causal-lm"),
+        ("tiny/t5", {"task_name": "summarization"}, "seq2seq"),
+        ("tiny/vit", {"num_labels": 10}, "image-classification"),
+        ("tiny/bert", {"label_column_name": "stars"}, "sequence-classification"),
+        ("tiny/bert", {"metric_for_best_model": "eval_f1"}, "sequence-classification"),
+        ("tiny/bert", {"metric_for_best_model": "accuracy"}, "masked-lm"),
+    ],
+)
+def test_only_signs_of_labels_give_a_model_a_classifiers_head(model, keys, task):
+    assert run_of({**TRAINER, **keys}, model).task == task
+
+
+def test_a_classifiers_usual_keys_raise_no_doubt():
+    keys = {"do_predict": True, "label_column_name": "stars", "hidden_dropout_prob": 0.2}
+    assert doubts_of({**TRAINER, **keys}, "tiny/bert") == []
+
+
+def test_the_head_has_as_many_labels_as_the_file_says():
+    run = run_of({**TRAINER, "num_labels": 5000}, "tiny/bert", id2label={"0": "no", "1": "yes"})
+    assert json.loads(run.model.config_json).items() >= {("num_labels", 5000), ("id2label", None)}
+
+
+def test_an_answer_is_the_target_of_a_seq2seq_model():
+    assert run_of({**TRAINER, "max_answer_length": 512}, "tiny/t5").target_len == 512
+
+
+def test_lora_is_read_under_pefts_own_names():
+    lora = run_of({**TRAINER, "use_lora": True, "r": 128, "modules_to_save": ["lm_head"]}).lora
+    assert (lora.rank, lora.also_trained) == (128, ("lm_head",))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        {**TRAINER, "loss": "GISTEmbedLoss"},
+        {**TRL, "loss_type": ["sigmoid", "aot"]},
+        {**AXOLOTL, "rl": "dpo", "dpo_loss_type": ["aot_unpaired"]},
+    ],
+)
+def test_a_loss_that_compares_samples_makes_the_batch_part_of_the_experiment(content):
+    assert "compares the samples" in read(content).settings.batch_affects_results

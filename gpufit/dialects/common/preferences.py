@@ -9,6 +9,14 @@ KTO_REASON = "KTO estimates its KL term within each micro-batch"
 _PAIRED = ("dpo", "ipo", "orpo", "simpo", "cpo", "rm", "reward")
 _UNPAIRED = ("kto", "grpo", "gdpo", "ppo")
 _REFERENCE_FREE = ("orpo", "simpo", "cpo", "rm", "reward")
+# These losses of DPO sort or average the samples of each micro-batch.
+_COMPARING_LOSSES = ("aot", "aot_pair", "aot_unpaired", "kto_pair")
+
+
+def loss_reason(losses: tuple[str, ...]) -> str | None:
+    """Returns why accumulation cannot make up for a smaller batch with these losses, if so."""
+    name = next((name for name in losses if name in _COMPARING_LOSSES), None)
+    return name and f"the {name} loss compares the samples of each micro-batch"
 
 
 def of(method: str, uses_adapters: bool, has_reference: bool = True) -> Preference | None:

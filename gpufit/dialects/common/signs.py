@@ -21,7 +21,8 @@ _IDENTIFIER = re.compile(r"[A-Za-z_][\w.:-]*")
 _FILE = re.compile(r".*\.(pt|pth|ckpt|bin|safetensors|json|yaml|yml)", re.I)
 _COMPARES_SAMPLES = re.compile(
     r"sim_?clr|sim_?cse|contrastive|info_?nce|nt_?xent|sup_?con(?!v)|(?<![a-z])moco|queue_size"
-    r"|negatives|barlow|vicreg|batch_?(all|hard|semi_?hard)|(clip|siglip)_?loss",
+    r"|negatives|barlow|vicreg|batch_?(all|hard|semi_?hard)|(clip|siglip|angle)_?loss"
+    r"|gist_?embed|mega_?batch|cosent|mnrl",
     re.I,
 )
 

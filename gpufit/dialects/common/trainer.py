@@ -198,6 +198,13 @@ def doubts(setup: Setup, notes: Notes) -> None:
         notes.doubt("The further state of RMSprop (optim_args) is not modelled.", "adds")
 
 
+def doubt_joined_rows(run: Run, notes: Notes) -> None:
+    """Adds the doubt about a framework that joins the samples of a batch into one row."""
+    if run.attention != "flash" and run.micro_batch > 1:
+        message = "Without FlashAttention, a batch that is joined into one row needs a larger mask"
+        notes.doubt(f"{message}, which is not modelled.", "adds")
+
+
 def one_gpu_changes(setup: Setup, world_size: int) -> Changes:
     """The Trainer refuses FSDP outside a distributed launch, and one GPU has nothing to shard."""
     config = setup.config

@@ -18,12 +18,18 @@ _NOT_BY_AXOLOTL = """cohere_compass gemma4_unified gemma4_unified_text granite g
 mistral3""".split()
 
 
+def _is_fused(config: Config, patched: list[str]) -> bool:
+    """To smooth the labels, the Trainer keeps them from the model, which then makes the logits."""
+    is_patched = config.card is not None and config.card.architecture in patched
+    return is_patched and not config.is_on("label_smoothing_factor")
+
+
 def fused_by_trainer(config: Config) -> bool:
-    return bool(config.card and config.card.architecture in _BY_LIGER)
+    return _is_fused(config, _BY_LIGER)
 
 
 def fused_by_llamafactory(config: Config) -> bool:
-    return bool(config.card and config.card.architecture in _BY_LLAMAFACTORY)
+    return _is_fused(config, _BY_LLAMAFACTORY)
 
 
 def fused_by_axolotl(config: Config) -> bool:

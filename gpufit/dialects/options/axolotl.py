@@ -30,7 +30,7 @@ OPTIONS = checkpoint_options("gradient_checkpointing_kwargs").extended(
             micro_batch_size gradient_accumulation_steps batch_size eval_batch_size
             accelerator_config.split_batches
             sequence_len eval_sequence_len excess_length_strategy pad_to_sequence_len
-            pad_to_multiple_of sample_packing
+            pad_to_multiple_of sample_packing multipack_real_batches streaming pretraining_dataset
             val_set_size test_datasets eval_strategy
             bf16 fp16 bfloat16 float16 gradient_checkpointing optimizer optim_args
             attn_implementation flash_attention sdp_attention eager_attention xformers_attention
@@ -40,7 +40,7 @@ OPTIONS = checkpoint_options("gradient_checkpointing_kwargs").extended(
             unfrozen_parameters
             bnb_config_kwargs.bnb_4bit_use_double_quant bnb_config_kwargs.bnb_4bit_compute_dtype
             plugins chunked_cross_entropy cut_cross_entropy liger_fused_linear_cross_entropy
-            rl trl.beta trl.num_generations trl.generation_batch_size
+            rl dpo_loss_type trl.beta trl.num_generations trl.generation_batch_size
         """,
         irrelevant=under(
             "bnb_config_kwargs",
@@ -61,7 +61,7 @@ OPTIONS = checkpoint_options("gradient_checkpointing_kwargs").extended(
             tokenizer_use_mistral_common tokenizer_save_jinja_files processor_type processor_kwargs
             image_size image_resize_algorithm role_boundaries freeze_mm_modules
 
-            datasets pretraining_dataset streaming dataset_prepared_path dataset_shard_num
+            datasets dataset_prepared_path dataset_shard_num
             dataset_shard_idx num_dataset_shards_to_save dataset_processes dataset_num_proc
             dataset_exact_deduplication dataset_keep_in_memory skip_prepare_dataset is_preprocess
             preprocess_iterable push_dataset_to_hub hf_use_auth_token remove_unused_columns
@@ -73,7 +73,7 @@ OPTIONS = checkpoint_options("gradient_checkpointing_kwargs").extended(
             dataloader_drop_last
             eval_sample_packing sample_packing_group_size sample_packing_bin_size
             sample_packing_sequentially sample_packing_mp_start_method sample_packing_eff_est
-            multipack_real_batches fa_varlen_kwargs_in_collator pretrain_multipack_buffer_size
+            fa_varlen_kwargs_in_collator pretrain_multipack_buffer_size
             pretrain_multipack_attn pretraining_sample_concatenation streaming_multipack_buffer_size
             use_pose pose_split_on_token_ids pose_max_context_len pose_num_chunks batch_flattening
 
@@ -90,7 +90,7 @@ OPTIONS = checkpoint_options("gradient_checkpointing_kwargs").extended(
             loraplus_lr_embedding merge_lora merge_method peft liger_rope liger_kernel_impl
             liger_use_token_scaling
 
-            rl_beta dpo_beta dpo_use_weighting dpo_label_smoothing dpo_ld_alpha dpo_loss_type
+            rl_beta dpo_beta dpo_use_weighting dpo_label_smoothing dpo_ld_alpha
             dpo_loss_weights dpo_padding_free precompute_ref_log_probs orpo_alpha simpo_gamma
             cpo_alpha kto_desirable_weight kto_undesirable_weight
 

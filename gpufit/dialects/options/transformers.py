@@ -125,25 +125,37 @@ TRAINER = _ARGUMENTS.extended(checkpoint_options(CHECKPOINT_BLOCKS[0])).extended
     checkpoint_options(CHECKPOINT_BLOCKS[1])
 )
 
+# With an encoder, these belong to scripts that classify texts or tokens, or that pick an answer.
+SMALL_HEAD_KEYS = """
+    task_name label_column_name label_column do_regression problem_type train_language
+    label_all_tokens return_entity_level_metrics
+    doc_stride max_answer_length n_best_size version_2_with_negative null_score_diff_threshold
+"""
+# These show that evaluation hands the logits to a function.
+METRIC_KEYS = """
+    do_predict include_for_metrics include_inputs_for_metrics batch_eval_metrics
+    compute_metrics metrics eval_metrics
+"""
+
 # The keys of examples/pytorch/*/run_*.py, and common names for the same things in other scripts.
 OPTIONS = TRAINER.extended(
     Options(
-        modelled="""
+        modelled=f"""
             model_name_or_path model_name model_id pretrained_model model_path dtype torch_dtype
             config_name attn_implementation use_flash_attention_2 use_flash_attn
             block_size max_seq_length max_source_length model_max_length max_length max_seq_len
-            seq_length max_target_length val_max_target_length image_size
-            mlm_probability task_name num_labels doc_stride max_answer_length n_best_size
-            version_2_with_negative label_all_tokens return_entity_level_metrics
+            seq_length max_target_length val_max_target_length val_max_answer_length image_size
+            mlm_probability num_labels {SMALL_HEAD_KEYS} {METRIC_KEYS}
             use_peft use_lora lora_enable lora_r lora_rank lora_dropout lora_target_modules
             lora_modules_to_save load_in_4bit load_in_8bit use_bnb_nested_quant
-            bnb_4bit_use_double_quant bnb_4bit_compute_dtype batch_sampler
+            bnb_4bit_use_double_quant bnb_4bit_compute_dtype batch_sampler r modules_to_save
         """,
         irrelevant="""
             model_type model_revision tokenizer_name use_fast_tokenizer do_lower_case cache_dir
             image_processor_name feature_extractor_name token use_auth_token trust_remote_code
             low_cpu_mem_usage ignore_mismatched_sizes resize_position_embeddings
-            lora_alpha use_rslora bnb_4bit_quant_type bnb_4bit_quant_storage
+            lora_alpha lora_bias lora_task_type use_rslora bnb_4bit_quant_type
+            bnb_4bit_quant_storage gradient_checkpointing_use_reentrant
 
             dataset_name dataset_config_name data_dir train_file validation_file test_file
             train_dir validation_dir train_val_split validation_split_percentage streaming
@@ -154,9 +166,9 @@ OPTIONS = TRAINER.extended(
 
             text_column summary_column context_column question_column answer_column image_column
             caption_column text_column_name text_column_names text_column_delimiter
-            label_column_name image_column_name audio_column_name remove_columns
-            lang language train_language source_lang target_lang source_prefix forced_bos_token
-            num_beams metric_name do_regression null_score_diff_threshold
+            image_column_name audio_column_name remove_columns
+            lang language source_lang target_lang source_prefix forced_bos_token
+            num_beams metric_name
             fim_rate fim_spm_rate truncate_or_pad fim_prefix_token fim_middle_token
             fim_suffix_token fim_pad_token max_span_length min_duration_in_seconds
         """,

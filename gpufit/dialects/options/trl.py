@@ -114,6 +114,7 @@ OPTIONS = TRAINER.extended(
             "ref_model_init_kwargs": Unmodelled("A reference model loaded another way", "either"),
             "activation_offloading": OFFLOADING,
             "use_dora": DORA,
+            "dataset_kwargs.skip_prepare_dataset": Unmodelled("Data that is not truncated", "adds"),
             "use_vllm": Unmodelled("vLLM", "adds"),
             "lora_target_parameters": Unmodelled("LoRA on parameters", "adds", when=has_adapters),
             "cast_lm_head_to_fp32": Unmodelled("A head in fp32", "adds"),

@@ -16,7 +16,8 @@ _Signs = list[tuple[str, Direction, Parts]]
 _MORE_MODELS_OR_PASSES: _Signs = [
     (
         """teacher distill distil distillation kd ema swa discriminator critic adversarial rdrop
-        beams beam rollout rollouts generations vllm new_tokens ref_model reward_model""",
+        beams beam rollout rollouts generations vllm new_tokens ref_model reward_model
+        ensemble use_sam awp fgm return_sequences virtual_tokens memory_bank""",
         "adds",
         EVERYTHING,
     )
@@ -30,7 +31,8 @@ _ABOUT_THE_LOOP: _Signs = [
 _ABOUT_THE_MODEL: _Signs = [
     (
         """lora qlora dora peft adapter adapters quantize quantized quantization quant bits 4bit
-        8bit int4 int8 bnb dtype bf16 fp16 fp32 layers hidden depth width heads experts vocab""",
+        8bit int4 int8 bnb dtype bf16 fp16 fp32 layers hidden depth width heads experts vocab
+        n_layer n_embd intermediate_size""",
         "either",
         EVERYTHING,
     ),
@@ -38,7 +40,8 @@ _ABOUT_THE_MODEL: _Signs = [
     (
         """batch bs bsz length len seq maxlen seqlen resolution pixels frames negatives candidates
         choices passages checkpointing recompute flash attn attention liger block_size chunk_size
-        context_size image_size img_size crop_size max_tokens attentions""",
+        context_size image_size img_size crop_size max_tokens attentions group_size views crops
+        n_docs""",
         "either",
         ACTIVATIONS,
     ),
@@ -48,7 +51,7 @@ _OFF_THE_GPU = """column columns field preprocessing preprocess map workers min 
 save hop win forcing""".split()
 # A key that ends in one of these holds a coefficient, or belongs to a schedule.
 _COEFFICIENTS = """lr rate decay warmup alpha beta dropout temperature weight penalty threshold seed
-eps steps epochs interval""".split()
+eps steps epochs interval prob probability""".split()
 # As in scorer_model_path, unless the words before `model` only say where the one model is.
 _NAMES_A_MODEL = re.compile(r"(.+)_model(_name)?(_or_path|_path|_id)?")
 _SAME_MODEL = "base pretrained pre trained hf hub best output export init load resume".split()
