@@ -249,13 +249,18 @@ def _precision(setup: Setup) -> Offer | None:
     return trainer_levers.mixed_precision(setup)
 
 
-def _lora(setup: Setup) -> Offer:
-    values: Changes = {key: setup.config.get(key, usual) for key, usual in _NEW_LORA.items()}
+def _lora(setup: Setup) -> Offer | None:
+    """axolotl refuses new tokens unless their embeddings train beside the adapters."""
+    config = setup.config
+    freezes_tokens = config.is_on("tokens") and not config.is_on("lora_modules_to_save")
+    if freezes_tokens or config.is_on("flash_attn_fuse_mlp", "use_onebitllms"):
+        return None
+    values: Changes = {key: config.get(key, usual) for key, usual in _NEW_LORA.items()}
     return Offer({"adapter": "lora", **values})
 
 
 def _quantize(setup: Setup) -> Offer | None:
-    if setup.config.get("adapter") != "lora":
+    if setup.config.get("adapter") != "lora" or setup.config.is_on("gptq", "qat"):
         return None
     changes: Changes = {"adapter": "qlora", "load_in_4bit": True}
     if setup.config.flag("load_in_8bit"):

@@ -115,9 +115,7 @@ def doubts(setup: Setup, notes: Notes) -> None:
         notes.doubt(f"finetuning_type: {kind} is not modelled.", direction)
     if method in ("dpo", "kto") and config.is_on("ref_model"):
         notes.doubt("The reference (ref_model) was traced as a copy of the model.", "either")
-    # A saved adapter cannot be merged into a quantized model, so there it trains on regardless.
-    starts_anew = config.flag("create_new_adapter") and not config.is_on("quantization_bit")
-    if config.is_on("adapter_name_or_path") and not starts_anew:
+    if config.is_on("adapter_name_or_path") and not config.flag("create_new_adapter"):
         message = "The shape of a saved adapter (adapter_name_or_path) is not modelled."
         notes.doubt(message, "either", TRAINING_STATE)
 
@@ -172,7 +170,9 @@ def _lora(setup: Setup) -> Offer | None:
 
 def _quantize(setup: Setup) -> Offer | None:
     config = setup.config
-    is_refused = config.is_on(*_NEW_TOKEN_KEYS, "pissa_init", "fp8")
+    saved = len(config.names("adapter_name_or_path"))
+    merges_adapters = saved > 1 or (saved == 1 and config.flag("create_new_adapter"))
+    is_refused = merges_adapters or config.is_on(*_NEW_TOKEN_KEYS, "pissa_init", "fp8")
     if is_refused or not setup.settings.uses_adapters or 0 < config.number("quantization_bit") <= 4:
         return None
     return Offer({"quantization_bit": 4})

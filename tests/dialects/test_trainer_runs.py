@@ -376,15 +376,6 @@ def test_trl_makes_the_logits_for_a_scripts_metrics(release, keys, head):
         ({**AXOLOTL, "sample_packing": True, "multipack_real_batches": False}, "one row"),
         ({**AXOLOTL, "rl": "simpo"}, "a copy of the model"),
         ({**AXOLOTL, "test_datasets": ["d"], "eval_sequence_len": 2048}, "1,024 positions"),
-        (
-            {
-                **FACTORY,
-                "adapter_name_or_path": "a",
-                "create_new_adapter": True,
-                "quantization_bit": 4,
-            },
-            "saved adapter",
-        ),
     ],
 )
 def test_memory_that_the_trace_leaves_out_rules_out_a_fit(content, named):
@@ -438,3 +429,19 @@ def test_lora_is_read_under_pefts_own_names():
 )
 def test_a_loss_that_compares_samples_makes_the_batch_part_of_the_experiment(content):
     assert "compares the samples" in read(content).settings.batch_affects_results
+
+
+@pytest.mark.parametrize(
+    ("base", "refused_with", "lever"),
+    [
+        (AXOLOTL, {"liger_fused_linear_cross_entropy": True}, "chunked-loss"),
+        (AXOLOTL, {"tokens": ["<tool>"]}, "lora"),
+        (AXOLOTL, {"flash_attn_fuse_mlp": True}, "lora"),
+        ({**AXOLOTL, "adapter": "lora"}, {"gptq": True}, "quantize"),
+        (FACTORY, {"adapter_name_or_path": "a", "create_new_adapter": True}, "quantize"),
+        (FACTORY, {"adapter_name_or_path": "a,b"}, "quantize"),
+    ],
+)
+def test_no_lever_writes_a_combination_that_the_framework_refuses(base, refused_with, lever):
+    assert switch_on(setup_of(base), lever) is not None
+    assert switch_on(setup_of({**base, **refused_with}), lever) is None

@@ -7,6 +7,10 @@ from gpufit.core.run import Head
 from gpufit.dialects.common import trainer_levers, trainer_liger
 from gpufit.dialects.dialect import Offer, Setup
 
+# axolotl refuses two of these together, even one whose plugin is not loaded.
+_LOSS_KEYS = """chunked_cross_entropy cut_cross_entropy liger_cross_entropy
+liger_fused_linear_cross_entropy""".split()
+
 
 def method_of(config: Config) -> str:
     return config.text("rl") or "sft"
@@ -22,26 +26,22 @@ def cuts_loss(config: Config) -> bool:
     return "cut_cross_entropy" in plugins(config) and config.flag("cut_cross_entropy", True)
 
 
-def _asks_for_liger(config: Config) -> bool:
-    return "liger" in plugins(config) and config.flag("liger_fused_linear_cross_entropy")
-
-
 def heads(config: Config) -> tuple[Head, Head | None]:
     """Returns how the loss is computed in training, and in evaluation if that differs."""
     if method_of(config) != "sft" or config.is_on("use_dft", "use_eaft"):  # these take the logits
         return "model", None
     if cuts_loss(config):
         return "fused", None
-    if _asks_for_liger(config) and trainer_liger.fused_by_axolotl(config):
+    asks_for_liger = "liger" in plugins(config) and config.flag("liger_fused_linear_cross_entropy")
+    if asks_for_liger and trainer_liger.fused_by_axolotl(config):
         return "fused", "model"
     return "chunked-loss" if config.flag("chunked_cross_entropy") else "model", None
 
 
 def chunked_loss(setup: Setup) -> Offer | None:
     config = setup.config
-    is_taken = config.is_on("chunked_cross_entropy", "cut_cross_entropy", "liger_cross_entropy")
     has_own_loss = config.is_on("use_dft", "use_eaft") or method_of(config) != "sft"
-    if is_taken or has_own_loss or cuts_loss(config) or _asks_for_liger(config):
+    if has_own_loss or cuts_loss(config) or config.is_on(*_LOSS_KEYS):
         return None
     can_cost = trainer_levers.loss_can_cost(setup)
     return Offer({"chunked_cross_entropy": True}, reason="chunks the loss", can_cost=can_cost)
