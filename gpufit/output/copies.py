@@ -38,6 +38,7 @@ def _save(
         group=group,
         gpu_kind=target.kind,
         world_size=conclusion.world_size,
+        global_batch=conclusion.global_batch,
         needs_mib=result.memory.required_mib if result.memory else result.budget_mib,
     )
     result = replace(result, output=path, warnings=[*result.warnings, *warnings])

@@ -52,8 +52,7 @@ class Job:
 
     @property
     def move(self) -> MoveToOneGpu:
-        given = self.setup.config.hints.facts.get("world_size", 1)
-        return MoveToOneGpu(given, self.history.world_size, self.permissions.permit(batch.LEVER))
+        return MoveToOneGpu.of(self.setup, self.history, self.permissions.permit(batch.LEVER))
 
     def start(self) -> Plan:
         """Returns the start of every plan: on one GPU, with nothing that this GPU cannot run."""
@@ -93,7 +92,7 @@ class Job:
         plan = planner.leanest_harmless(start)
         may_fit = evaluator.assess(plan.setup).verdict == "unverified"
         if may_fit and not planner.proves_too_big(start):
-            remark = "By the trace even the leanest settings are too big, so this may well not fit."
+            remark = "By the trace, even the smallest settings are too big, so this may not fit."
             return Outcome(plan, evaluator.assess, [remark, what_would_fit(planner, start)])
         return Outcome(None, evaluator.assess, advice_when_nothing_fits(planner, start))
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from math import inf
 
 from gpufit.config.step import Step
 from gpufit.core.bisection import largest
@@ -70,8 +71,15 @@ class Planner:
         ]
 
     def leanest_harmless(self, start: Plan) -> Plan:
+        """Returns the plan that needs least by what was allowed and what is harmless."""
+
+        def required_bytes(option: Plan) -> float:
+            demand = self.evaluator.assess(option.setup).demand
+            return demand.required_bytes if demand else inf
+
         plan = self._switched_on(start, OPT_IN)
-        for step in self.leanest(plan)[0].steps[len(plan.steps) :]:
+        least = min(reversed(self.leanest(plan)), key=required_bytes)
+        for step in least.steps[len(plan.steps) :]:
             plan = plan.then(step if step.affects != "experiment" else None)
         return plan
 

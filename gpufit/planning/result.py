@@ -28,6 +28,7 @@ class Conclusion:
     new: Rewritten | None  # None where nothing fits
     traced: dict[str, Setup]  # of "before" and "after", those that a trace describes
     world_size: int | None = None  # the GPUs whose work the new text does on one, if known
+    global_batch: int | None = None  # of the new text
 
 
 def estimate_of(
@@ -74,4 +75,6 @@ def conclude(job: Job, before: Assessment, outcome: Outcome, trace: Assess | Non
         traced["after"] = reread
     optimization = result(**vars(after), changes=changes, advice=[])
     written = None if after.verdict == "too_big" else new
-    return Conclusion(optimization, target, written, traced, job.move.done_after)
+    return Conclusion(
+        optimization, target, written, traced, job.move.done_after, reread.settings.global_batch
+    )

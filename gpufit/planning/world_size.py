@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+from gpufit.core.history import History
 from gpufit.dialects.dialect import Setup
 from gpufit.planning.levers import batch
 from gpufit.planning.plan import Plan
@@ -14,6 +15,17 @@ class MoveToOneGpu:
     given: int  # by --set world_size, or else 1
     done_before: int | None  # the GPUs whose work the file does already. None: no record can say
     is_permitted: bool
+
+    @classmethod
+    def of(cls, setup: Setup, history: History, is_permitted: bool) -> MoveToOneGpu:
+        given, done_before = setup.config.hints.facts.get("world_size", 1), history.world_size
+        # An edited file with another effective batch may well be the original, checked out again.
+        if (
+            history.global_batch
+            and history.global_batch != _on_gpus(setup, None).settings.global_batch
+        ):
+            done_before = 1
+        return cls(given, done_before, is_permitted)
 
     @property
     def happens(self) -> bool:
@@ -39,7 +51,7 @@ class MoveToOneGpu:
         elif self.done_before is None:
             why = "this file comes from gpufit, which may have applied it. Name the original"
         else:
-            why = f"gpufit's copy already does the work of {self.done_before} GPUs"
+            why = f"gpufit has already moved this file from {self.done_before} GPUs to one"
         return [f"--set world_size is not applied: {why}."]
 
 

@@ -57,3 +57,11 @@ def test_a_copy_that_needs_a_key_which_the_script_may_not_read_is_unverified(wri
     by_batch = gpufit.optimize(write(bare), target_vram=budget)
     assert (by_batch.verdict, {c.lever for c in by_batch.changes}) == ("fits", {"batch"})
     assert any("If your script reads OPTIMIZATION." in warning for warning in by_batch.warnings)
+
+
+def test_a_copy_in_doubt_gets_no_lever_that_costs_memory(write):
+    config = write({**GPT2, "block_size": 128, "fsdp": "full_shard"})
+    result = gpufit.optimize(config, target_vram=1500)
+    assert result.verdict == "unverified"
+    assert result.memory.required_mib <= result.before.required_mib
+    assert "precision" not in {change.lever for change in result.changes}

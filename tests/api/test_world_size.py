@@ -25,7 +25,7 @@ def test_a_copy_of_a_copy_keeps_the_effective_batch(write, gpus):
         result = fitted(path, gpu, 4)
         path = result.output
         assert effective_batch(result) == 32
-    assert any("already does the work of 4 GPUs" in warning for warning in result.warnings)
+    assert any("already moved this file from 4 GPUs" in warning for warning in result.warnings)
 
 
 def test_a_copy_that_was_applied_or_edited_is_not_multiplied_again(write):
@@ -38,11 +38,13 @@ def test_a_copy_that_was_applied_or_edited_is_not_multiplied_again(write):
         assert effective_batch(fitted(path, "rtx-3090", 4)) == 32
 
 
-def test_a_restored_original_is_multiplied(write):
+@pytest.mark.parametrize("is_restored", [True, False])
+def test_an_original_that_is_back_in_place_is_multiplied(write, is_restored):
     config = write(RECIPE)
     fitted(config, "t4", 4)
     gpufit.apply()
-    gpufit.restore()
+    if is_restored:
+        gpufit.restore()
     config.write_text(RECIPE.replace("0.1", "0.2"))
     assert effective_batch(fitted(config, "a100", 4)) == 32
 

@@ -63,8 +63,8 @@ def test_a_kept_lever_stays():
             {"disable_gradient_checkpointing": True, BATCH: 12, STEPS: 2},
         ),
         (
-            {"base_model": "m", "sequence_len": 8, "micro_batch_size": 2, "batch_size": 24},
-            {"micro_batch_size": 12},
+            {"base_model": "m", "sequence_len": 8, "micro_batch_size": 2, STEPS: 12},
+            {"micro_batch_size": 12, STEPS: 2},
         ),
         ({MICRO: 2, STEPS: 8, TOTAL: 64}, {MICRO: 8, STEPS: 2}),
         (
@@ -100,6 +100,7 @@ def test_each_framework_keeps_its_own_arithmetic(content, expected):
         {"batch_size": 4, "grad_accum_steps": 4, "loss": "infonce"},
         {"micro_batch_size": 4, "global_batch_size": 10},
         {"batch": 4, "imgsz": 640},
+        {"base_model": "m", "sequence_len": 8, "micro_batch_size": 2, "batch_size": 24},
         {**NAMED, "desirable_weight": 1, SAVING: False},
     ],
 )

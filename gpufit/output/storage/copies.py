@@ -25,6 +25,7 @@ def save_copy(
     gpu_kind: str | None = None,
     needs_mib: int | None = None,
     world_size: int | None = None,
+    global_batch: int | None = None,
     force: bool = False,
     companions: Mapping[Path, bytes] = MappingProxyType({}),
 ) -> tuple[str, ...]:
@@ -52,6 +53,7 @@ def save_copy(
         gpu_kind=gpu_kind,
         needs_mib=needs_mib,
         world_size=world_size,
+        global_batch=global_batch,
     )
     files[output] = output_bytes
     copies = [write_like(original, path, content) for path, content in files.items()]
@@ -74,19 +76,17 @@ def history_of(path: Path, content: bytes) -> History:
     path, sha256 = locate(path), digest(content)
     record = _record_in(path.parent)
     same = [entry for entry in record.copies if entry.copy_sha256 == sha256]
-    changed = [entry for entry in same if entry.config_sha256 != sha256]
-    # A copy that was edited by hand, where it lies or after `apply`, still descends from it.
-    applied = {entry.after_sha256 for entry in record.applies_to(path)}
-    is_original = any(e.config_sha256 == sha256 and e.config == path for e in record.copies)
-    edited = [e for e in record.copies if e.copy == path or e.copy_sha256 in applied][-1:]
-    sources = changed or same or ([] if is_original else edited)
-    # An unchanged copy shows nothing unless it says how many GPUs it stands for.
-    sizes = [e.world_size for e in sources if e.world_size or e.config_sha256 != e.copy_sha256]
-    return History(
-        frozenset(entry.target for entry in same),
-        changed[0].target if changed else None,
-        sizes[-1] if sizes else 1,
-    )
+    if not same:
+        # A copy may have been edited by hand, where it lies or after `apply`.
+        applied = {entry.after_sha256 for entry in record.applies_to(path)}
+        kin = [e for e in record.copies if e.copy == path or e.copy_sha256 in applied]
+        if not kin or not kin[-1].global_batch:
+            return History()
+        return History(world_size=kin[-1].world_size, global_batch=kin[-1].global_batch)
+    targets = frozenset(entry.target for entry in same)
+    if changed := [entry for entry in same if entry.config_sha256 != sha256]:
+        return History(targets, changed[0].target, changed[-1].world_size)
+    return History(targets, None, same[-1].world_size or 1)
 
 
 def _record_in(folder: Path) -> Record:

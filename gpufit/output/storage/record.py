@@ -35,6 +35,7 @@ class CopyEntry:
     gpu_kind: str | None = field(default=None, compare=False)
     needs_mib: int | None = field(default=None, compare=False)
     world_size: int | None = field(default=None, compare=False)
+    global_batch: int | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
