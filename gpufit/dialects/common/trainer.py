@@ -81,10 +81,6 @@ def checkpoint_block(config: Config) -> str:
     return older if config.get(newer) is None else newer
 
 
-def rounded_up(length: int, multiple: int) -> int:
-    return -(-length // multiple) * multiple
-
-
 def read(
     keys: Keys,
     *,

@@ -17,9 +17,9 @@ from gpufit.dialects.common.native import has_dimensions, hub_id, lora_targets, 
 from gpufit.dialects.common.optimizers import arguments_in, in_8_bits, traced_optimizer
 from gpufit.dialects.common.pretrained import card_of
 from gpufit.dialects.common.repairs import bf16_repair
-from gpufit.dialects.common.torchtune_builders import find_builder
 from gpufit.dialects.dialect import Dialect, Offer, Setup
 from gpufit.dialects.options.torchtune import OPTIONS
+from gpufit.dialects.torchtune.builders import find_builder
 from gpufit.documents import REMOVE
 from gpufit.models.card import ModelCard
 

@@ -9,8 +9,8 @@ from gpufit.config.config import Changes, Config
 from gpufit.config.settings import Settings
 from gpufit.core.versions import older_than
 from gpufit.dialects.common import trainer
-from gpufit.dialects.common.trl_trainers import trainer_of
 from gpufit.dialects.dialect import BatchRules, Setup
+from gpufit.dialects.trl.trainers import trainer_of
 
 
 def uses_kl(config: Config) -> bool:

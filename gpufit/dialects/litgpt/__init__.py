@@ -13,13 +13,13 @@ from gpufit.core.doubts import Notes
 from gpufit.core.run import Loop, Lora, Quantization, Run
 from gpufit.core.versions import older_than
 from gpufit.dialects.common.devices import devices_in, to_one_device
-from gpufit.dialects.common.litgpt_models import block_size, doubt_model, hub_id_of, own_card
 from gpufit.dialects.common.native import lora_targets, native_run
 from gpufit.dialects.common.optimizers import arguments_in, in_8_bits, traced_optimizer
 from gpufit.dialects.common.precision import LIGHTNING_PRECISIONS, dtypes
 from gpufit.dialects.common.pretrained import card_of
 from gpufit.dialects.common.repairs import bf16_repair
 from gpufit.dialects.dialect import BatchRules, Dialect, Offer, Setup
+from gpufit.dialects.litgpt.models import block_size, doubt_model, hub_id_of, own_card
 from gpufit.dialects.options.litgpt import OPTIONS
 from gpufit.documents import REMOVE
 

@@ -9,12 +9,14 @@ from gpufit.config.keys import Keys, Place, existing
 from gpufit.config.settings import Settings
 from gpufit.core.doubts import ACTIVATIONS, Doubt, Notes
 from gpufit.core.run import Head, Lora, Preference, Run
+from gpufit.core.units import round_up
 from gpufit.core.versions import installed, older_than
 from gpufit.dialects import transformers
-from gpufit.dialects.common import preferences, trainer, trainer_levers, trainer_tasks, trl_batches
-from gpufit.dialects.common.trl_trainers import shown_trainer, trainer_of
+from gpufit.dialects.common import preferences, trainer, trainer_levers, trainer_tasks
 from gpufit.dialects.dialect import Offer, Setup
 from gpufit.dialects.options.trl import OPTIONS
+from gpufit.dialects.trl import batches
+from gpufit.dialects.trl.trainers import shown_trainer, trainer_of
 
 KEYS = {
     **transformers.KEYS,
@@ -79,11 +81,9 @@ def read(config: Config) -> Settings:
     )
     loss_reason = preferences.loss_reason(config.names("loss_type"))
     return replace(
-        trl_batches.with_reference_pass(settings),
+        batches.with_reference_pass(settings),
         warnings=[*settings.warnings, *_warnings(config, settings)],
-        batch_affects_results=preferences.KTO_REASON
-        if trl_batches.uses_kl(config)
-        else loss_reason,
+        batch_affects_results=preferences.KTO_REASON if batches.uses_kl(config) else loss_reason,
         loop=transformers.loop(config),
     )
 
@@ -113,7 +113,7 @@ def _warnings(config: Config, settings: Settings) -> list[str]:
             "not use TRL, pass --dialect transformers."
         )
     generated = config.count("generation_batch_size") or settings.global_batch
-    if generated % trl_batches.group_size(config) and not config.has("steps_per_generation"):
+    if generated % batches.group_size(config) and not config.has("steps_per_generation"):
         warnings.append(
             f"num_generations does not divide the effective batch of {generated}, so TRL will "
             "refuse this. If the file is for several GPUs, pass --set world_size=N."
@@ -168,7 +168,7 @@ def describe(setup: Setup, notes: Notes) -> Run:
     )
     if _is_one_row(config):
         trainer.doubt_joined_rows(run, notes)
-    if trl_batches.precompute_batch(config):
+    if batches.precompute_batch(config):
         notes.assumptions.append("The reference's pass before training is traced as an evaluation.")
     return run
 
@@ -179,7 +179,7 @@ def _row_length(setup: Setup, length: int) -> int:
         length += int(config.number("max_prompt_length", 512))
     if _is_dropped(setup.keys, "seq_len"):
         length = max(length, 1024)
-    return trainer.rounded_up(length, max(int(config.number("pad_to_multiple_of")), 1))
+    return round_up(length, max(int(config.number("pad_to_multiple_of")), 1))
 
 
 def _lora_of(setup: Setup, is_quantized: bool) -> Lora | None:
@@ -277,7 +277,7 @@ DIALECT = replace(
         "quantize": _quantize,
         "seq-len": _seq_len,
     },
-    batch=trl_batches.RULES,
+    batch=batches.RULES,
     options=OPTIONS,
     doubts=doubts,
 )

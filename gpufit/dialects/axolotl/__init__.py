@@ -13,13 +13,14 @@ from gpufit.config.settings import Settings
 from gpufit.config.step import Step
 from gpufit.core.doubts import ACTIVATIONS, TRAINING_STATE, Direction, Notes
 from gpufit.core.run import DTYPE_NAMES, Dtype, Lora, Quantization, Run
+from gpufit.core.units import round_up
+from gpufit.dialects.axolotl import losses
+from gpufit.dialects.axolotl.losses import method_of
 from gpufit.dialects.common import (
-    axolotl_losses,
     preferences,
     trainer,
     trainer_levers,
 )
-from gpufit.dialects.common.axolotl_losses import method_of
 from gpufit.dialects.common.pretrained import card_of
 from gpufit.dialects.dialect import BatchRules, Dialect, Offer, Setup
 from gpufit.dialects.options.axolotl import KNOWN_PLUGINS, OPTIONS
@@ -117,7 +118,7 @@ def _attention(config: Config) -> str | None:
 def describe(setup: Setup, notes: Notes) -> Run:
     config, uses_adapters = setup.config, setup.settings.uses_adapters
     method, attention = method_of(config), _attention(config)
-    head, eval_head = axolotl_losses.heads(config)
+    head, eval_head = losses.heads(config)
     overrides = config.get(config.first("overrides_of_model_config", "model_config"))
     card = card_of(config).changed(**(overrides if isinstance(overrides, dict) else {}))
     run = trainer.describe(setup, notes, "causal-lm", attention, card)
@@ -128,9 +129,7 @@ def describe(setup: Setup, notes: Notes) -> Run:
             trainer.doubt_joined_rows(run, notes)
     # axolotl raises the embeddings to fp32, and lowers them again in these cases only.
     is_lowered = (
-        uses_adapters
-        or axolotl_losses.cuts_loss(config)
-        or attention not in (None, "eager", "sdpa")
+        uses_adapters or losses.cuts_loss(config) or attention not in (None, "eager", "sdpa")
     )
     has_reference = method in _OFFLINE_METHODS or config.get("trl.beta") != 0
     run = replace(
@@ -154,12 +153,12 @@ def _with_lengths(config: Config, run: Run, limit: int | None) -> Run:
         return run
     multiple = max(int(config.number("pad_to_multiple_of")), 0) or 64
     if config.flag("pad_to_sequence_len", run.packed):
-        multiple = trainer.rounded_up(run.seq_len, multiple)
+        multiple = round_up(run.seq_len, multiple)
     elif config.get("pad_to_sequence_len") is not None:
         multiple = 1
 
     def padded(length: int) -> int:
-        length = trainer.rounded_up(length, multiple)
+        length = round_up(length, multiple)
         return min(length, limit or length)
 
     longest = config.count("eval_sequence_len") if config.is_on("test_datasets") else None
@@ -211,7 +210,7 @@ def doubts(setup: Setup, notes: Notes) -> None:
         direction: Direction = "either" if setup.settings.uses_adapters else "saves"
         message = "The choice of weights to train (unfrozen_parameters) is not modelled."
         notes.doubt(message, direction, TRAINING_STATE)
-    for plugin in axolotl_losses.plugins(config):
+    for plugin in losses.plugins(config):
         if plugin not in KNOWN_PLUGINS:
             notes.doubt(f"The plugin {plugin} is not modelled.", "either")
 
@@ -313,7 +312,7 @@ DIALECT = Dialect(
     levers={
         **trainer_levers.LEVERS,
         "precision": _precision,
-        "chunked-loss": axolotl_losses.chunked_loss,
+        "chunked-loss": losses.chunked_loss,
         "lora": _lora,
         "quantize": _quantize,
         "seq-len": _seq_len,
