@@ -25,7 +25,8 @@ def doubt_options(setup: Setup, run: Run, notes: Notes) -> None:
             unread.append(key)
         elif (option := options.unmodelled.get(entry)) and _applies(option, config, key, run):
             message = f"{option.feature} ({dotted(key)}) is not modelled."
-            notes.doubt(message, option.direction, option.parts)
+            parts = option.parts_in(config, run) if option.parts_in else option.parts
+            notes.doubt(message, option.direction, parts)
     if unread:
         # An option may take its value from another key, by a reference.
         known = {*setup.keys.stated.values(), *map(config.origin, options.modelled.split())}

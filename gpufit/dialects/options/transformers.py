@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from gpufit.core.doubts import ACTIVATIONS, TRAINING_STATE
-from gpufit.core.run import Run
+from gpufit.config.config import Config
+from gpufit.config.references import leaves
+from gpufit.core.doubts import ACTIVATIONS, EVERYTHING, OPTIMIZER_STATE, TRAINING_STATE, Parts
+from gpufit.core.run import Run, UserModel
 from gpufit.dialects.options.table import (
     Options,
     Unmodelled,
@@ -23,8 +25,24 @@ def keeps_activations(run: Run) -> bool:
     return not run.checkpointing
 
 
+def _saved_by_deepspeed(config: Config, run: Run) -> Parts:
+    """Unless it shards or offloads them, it keeps the trained weights and their state in fp32."""
+    if not isinstance(config.get("deepspeed"), dict) or config.has("deepspeed.optimizer"):
+        return EVERYTHING
+    zero = ("deepspeed", "zero_optimization")
+    offloads = any(
+        "offload" in str(key) and config.is_on(key) and key[-1] != "pin_memory"
+        for key, _ in leaves(config.get(zero), zero)
+    )
+    shards = config.is_on((*zero, "stage")) and config.hints.facts.get("world_size") != 1
+    if offloads or shards:
+        return EVERYTHING
+    may_be_frozen = run.lora or run.preference or isinstance(run.model, UserModel)
+    return (EVERYTHING if may_be_frozen else TRAINING_STATE) - OPTIMIZER_STATE
+
+
 COMPILE = Unmodelled("torch.compile", "either", ACTIVATIONS)
-DEEPSPEED = Unmodelled("DeepSpeed", "either")
+DEEPSPEED = Unmodelled("DeepSpeed", "either", parts_in=_saved_by_deepspeed)
 DORA = Unmodelled("DoRA", "adds", when=has_adapters)
 FSDP = Unmodelled("FSDP", "either")
 FREEZING = Unmodelled("Freezing part of the model", "saves", TRAINING_STATE)

@@ -17,7 +17,8 @@ _MORE_MODELS_OR_PASSES: _Signs = [
     (
         """teacher distill distil distillation kd ema swa discriminator critic adversarial rdrop
         beams beam rollout rollouts generations vllm new_tokens ref_model reward_model
-        ensemble use_sam awp fgm return_sequences virtual_tokens memory_bank""",
+        ensemble use_sam awp fgm return_sequences virtual_tokens memory_bank
+        gradient_penalty""",
         "adds",
         EVERYTHING,
     )
@@ -49,12 +50,16 @@ _ABOUT_THE_MODEL: _Signs = [
 # With one of these words a key is about data on the host or a log, whatever else it says.
 _OFF_THE_GPU = """column columns field preprocessing preprocess map workers min log logging wandb
 save hop win forcing""".split()
+_ABOUT_ORDER = "batch_first drop_last_batch shuffle_batch group_by_length sort_by_length".split()
 # A key that ends in one of these holds a coefficient, or belongs to a schedule.
 _COEFFICIENTS = """lr rate decay warmup alpha beta dropout temperature weight penalty threshold seed
 eps steps epochs interval prob probability""".split()
 # As in scorer_model_path, unless the words before `model` only say where the one model is.
 _NAMES_A_MODEL = re.compile(r"(.+)_model(_name)?(_or_path|_path|_id)?")
 _SAME_MODEL = "base pretrained pre trained hf hub best output export init load resume".split()
+# As in `backend: fsdp`, where the value names the engine.
+_CHOICES = "backend strategy engine type mode name".split()
+_ENGINES = {"deepspeed", "fsdp", "fsdp2", "zero1", "zero2", "zero3", "megatron", "unsloth"}
 _MOST_NAMED = 8
 
 
@@ -100,6 +105,8 @@ def _effect(config: Config, key: KeyPath, signs: _Signs) -> tuple[Direction, Par
     names = [words_in(name) for name in key]
     if not names[-1] or set(names[-1]).intersection(_OFF_THE_GPU):
         return None
+    if "_".join(names[-1]) in _ABOUT_ORDER:
+        return None
     model = _NAMES_A_MODEL.fullmatch("_".join(names[-1]))
     if (
         model
@@ -107,6 +114,8 @@ def _effect(config: Config, key: KeyPath, signs: _Signs) -> tuple[Direction, Par
         and set(model[1].split("_")).isdisjoint(_SAME_MODEL)
     ):
         return "adds", EVERYTHING
+    if set(words_in(config.get(key))[:1]) & _ENGINES and names[-1][-1] in _CHOICES:
+        return "either", EVERYTHING
     pairs = {"_".join(pair) for words in names for pair in pairwise(words)}
     terms = {term for term in pairs.union(*names) if not _is_switched_off(config, key[:-1], term)}
     signs = _MORE_MODELS_OR_PASSES + ([] if names[-1][-1] in _COEFFICIENTS else signs)
