@@ -26,8 +26,20 @@ NAMES = {
     "precision": "mixed_precision",
     "optimizer": "optimizer_type",
 }
-_OWN_KEYS = """network_module network_dim save_model_as caption_extension cache_latents
-enable_bucket dataset_config LoRA_type""".split()
+_OWN_KEYS = """network_module network_dim network_alpha network_args network_weights LoRA_type
+network_train_unet_only save_model_as save_precision caption_extension caption_extention
+shuffle_caption keep_tokens enable_bucket bucket_reso_steps bucket_no_upscale min_bucket_reso
+max_bucket_reso dataset_config reg_data_dir in_json dataset_repeats cache_latents_to_disk
+cache_text_encoder_outputs cache_text_encoder_outputs_to_disk full_fp16 full_bf16 no_half_vae
+fused_backward_pass fused_optimizer_groups blockwise_fused_optimizers blocks_to_swap fp8_base
+mem_eff_attn v_parameterization learning_rate_te learning_rate_te1 learning_rate_te2 t5xxl
+use_lion_optimizer max_data_loader_n_workers persistent_data_loader_workers""".split()
+# Any script might have one of these. Several, beside kohya's name for the model, are a sign.
+_USUAL_KEYS = """train_data_dir output_name max_train_epochs optimizer_type optimizer_args xformers
+sdpa save_every_n_epochs save_every_n_steps clip_skip min_snr_gamma unet_lr log_with""".split()
+# The example scripts of diffusers share many of kohya's names, but kohya has none of these.
+_DIFFUSERS_KEYS = """instance_data_dir instance_prompt dataset_name num_train_epochs report_to
+checkpointing_steps dataloader_num_workers enable_xformers_memory_efficient_attention""".split()
 # Each steps the optimizer in every backward pass, whatever the accumulation is.
 _STEPS_IN_BACKWARD = ("fused_backward_pass", "fused_optimizer_groups", "blockwise_fused_optimizers")
 _OPTIMIZER_FLAGS = {"use_8bit_adam": "AdamW8bit", "use_lion_optimizer": "Lion"}
@@ -57,9 +69,15 @@ def _is_dataset_file(data: object) -> bool:
 
 
 def detect(config: Config) -> bool:
-    names = _flattened(config)
-    is_main = "train_batch_size" in names or "pretrained_model_name_or_path" in names
-    return _is_dataset_file(config.data) or (is_main and any(key in names for key in _OWN_KEYS))
+    if _is_dataset_file(config.data):
+        return True
+    names = set(_flattened(config))
+    if names.isdisjoint([NAMES["micro_batch"], NAMES["model"]]):
+        return False
+    if names.intersection(_OWN_KEYS):
+        return True
+    has_several = NAMES["model"] in names and len(names.intersection(_USUAL_KEYS)) > 1
+    return (has_several or "cache_latents" in names) and names.isdisjoint(_DIFFUSERS_KEYS)
 
 
 def link(config: Config) -> KeyPath | None:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from gpufit.config.config import Changes, Config
 from gpufit.config.keys import Place, existing
+from gpufit.config.references import leaves
 from gpufit.config.settings import BATCH_NORM_REASON, Settings, several_gpus_warnings
 from gpufit.config.step import Step
 from gpufit.dialects import generic, lightning
@@ -18,7 +19,15 @@ from gpufit.documents import KeyPath
 
 _DATA = ("model", "train_ds")
 _PRETRAINED = ("init_from_pretrained_model", "init_from_nemo_model")
-_NORMALISED_ENCODERS = ("ConformerEncoder", "SqueezeformerEncoder", "ECAPAEncoder")
+# NeMo's modules with batch normalisation, each with the key that can name another norm, if any.
+_NORM_KEYS = {
+    "ConformerEncoder": "conv_norm_type",
+    "SqueezeformerEncoder": "conv_norm_type",
+    "ConvASREncoder": "normalization_mode",
+    "ECAPAEncoder": None,
+    "SpeakerDecoder": None,
+    "ConvASRDecoderReconstruction": None,
+}
 # Keys of the vocoders, codecs and other models that step several optimizers by themselves.
 _MANUALLY_OPTIMIZED = """generator discriminator l1_loss_factor synthesizer audio_decoder
 downstream_heads""".split()
@@ -103,12 +112,20 @@ def _has_buckets(batches: Sequence[KeyPath]) -> bool:
 
 
 def _uses_batch_norm(config: Config) -> bool:
-    """Conformers and the convolutional encoders have it unless the file names another norm."""
-    encoder = str(config.get("model.encoder._target_", "")).rpartition(".")[2]
-    default = "batch_norm" if encoder in _NORMALISED_ENCODERS else ""
-    if config.is_on("model.encoder.jasper"):
-        return bool(config.get("model.encoder.normalization_mode", "batch") == "batch")
-    return str(config.get("model.encoder.conv_norm_type", default)).endswith("batch_norm")
+    """Returns whether any module of the model has it, by name or by default."""
+    keys = (key for key, _ in leaves(config.get("model")))
+    modules = [("model", *key[:-1]) for key in keys if key[-1:] == ("_target_",)]
+    return any(_has_batch_norm(config, module) for module in [("model", "encoder"), *modules])
+
+
+def _has_batch_norm(config: Config, module: KeyPath) -> bool:
+    target = str(config.get((*module, "_target_"), ""))
+    if config.is_on((*module, "jasper")):
+        target = "ConvASREncoder"
+    for name, key in _NORM_KEYS.items():
+        if name in target:  # as it is in ParallelConvASREncoder and ConformerEncoderAdapter
+            return not key or "batch" in str(config.get((*module, key), "batch"))
+    return "batch" in str(config.get((*module, "conv_norm_type")))
 
 
 def _batch_affects_results(settings: Settings, batches: list[KeyPath]) -> str | None:

@@ -177,6 +177,23 @@ def test_a_conformer_has_batch_norm_unless_the_file_names_another(norm, affects)
 
 
 @pytest.mark.parametrize(
+    ("modules", "affects"),
+    [
+        ({"encoder": {"_target_": "asr.ConvASREncoder"}}, "experiment"),
+        ({"encoder": {"_target_": "asr.ParallelConvASREncoder"}}, "experiment"),
+        ({"encoder": {"_target_": "asr.ConvASREncoder", "normalization_mode": "group"}}, "speed"),
+        ({"encoder": {"_target_": "asr.RNNEncoder"}}, "speed"),
+        ({"decoder": {"_target_": "asr.SpeakerDecoder"}}, "experiment"),
+        ({"perception": {"encoder": {"_target_": "asr.ConformerEncoderAdapter"}}}, "experiment"),
+    ],
+)
+def test_nemo_finds_batch_norm_in_its_other_modules(modules, affects):
+    content = nemo(batch_size=8)
+    content["model"].update(modules)
+    assert batch.resize(read(content), 4).affects == affects
+
+
+@pytest.mark.parametrize(
     "content",
     [
         {**nemo(batch_size=8), "exp_manager": {"ema": {"enable": True}}},

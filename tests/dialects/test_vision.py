@@ -52,6 +52,23 @@ def test_ultralytics_automatic_batch_is_left_to_it(size):
         read({"imgsz": 640, "batch": size})
 
 
+@pytest.mark.parametrize(
+    ("extra", "dialect"),
+    [
+        ({"fused_optimizer_groups": 10}, "kohya"),
+        ({"full_bf16": True}, "kohya"),
+        ({"train_data_dir": "img", "output_name": "x", "max_train_epochs": 3}, "kohya"),
+        ({"cache_latents": True}, "kohya"),
+        ({"cache_latents": True, "instance_prompt": "a dog"}, "generic"),
+        ({"train_data_dir": "img", "use_8bit_adam": True, "max_train_steps": 9}, "generic"),
+        ({"optimizer_type": "adamw"}, "generic"),
+    ],
+)
+def test_a_kohya_fine_tune_is_told_from_the_scripts_of_diffusers(extra, dialect):
+    shared = {"pretrained_model_name_or_path": "sd", "train_batch_size": 4, "output_dir": "out"}
+    assert read({**shared, **extra}).dialect.name == dialect
+
+
 def test_kohya_adds_keys_beside_the_batch(write):
     assert optimized(write(KOHYA, "lora.toml"))["training"] == {
         "train_batch_size": 8,
