@@ -54,7 +54,19 @@ def candidates(config: Config) -> Candidates:
     if "model" in config.hints.facts and "hidden_size" not in config.hints.facts:
         depths = [] if _is_pretrained(config) else found.get("layers", [])
         found["layers"] = [key for key in depths if key[-1] in _CHECKPOINT_DEPTH]
+    for setting in search.DIMENSIONS:
+        if not _suits_the_stand_in(config, setting, found.get(setting, [])):
+            found.pop(setting, None)
     return found
+
+
+def _suits_the_stand_in(config: Config, setting: str, keys: list[KeyPath]) -> bool:
+    """Returns whether one key plainly gives a dimension that --set has left open."""
+    width = config.hints.facts.get("hidden_size")
+    if not width or setting in config.hints.facts or len(keys) != 1:
+        return False
+    size = config.get(keys[0])
+    return type(size) is int and (setting != "num_heads" or width % size == 0)
 
 
 def _is_pretrained(config: Config) -> bool:

@@ -4,7 +4,7 @@ import pytest
 
 from gpufit.core.run import GenericTransformer
 from gpufit.planning.levers import batch
-from tests.configs import TURING, describe, edits, lower, read, repairs
+from tests.configs import TURING, describe, edits, lower, read, repairs, switch_on
 
 BERT = "google-bert/bert-base-uncased"
 BASE = {"batch_size": 4, "max_len": 64}
@@ -30,6 +30,50 @@ def doubts_of(content, **values):
 )
 def test_what_is_not_the_precision_of_training_is_not_read_as_it(extra):
     assert traced({**BASE, **extra})[0].autocast is None
+
+
+@pytest.mark.parametrize(
+    "extra",
+    [
+        {"features": {"dtype": "float16"}},
+        {"onnx": {"precision": "fp16"}},
+        {"faiss": {"use_fp16": True}},
+        {"reward_model": {"bf16": True}},
+        {"model": {"encoder": {"dtype": "float16"}}},
+        {"training": {"attack": {"optimizer": "sgd"}}},
+        {"method": "hpo", "hpo": {"optimizer": {"name": "sgd"}}},
+        {"baseline": {"gradient_checkpointing": True}},
+        {"model": {"lora": {"num_layers": 1}}},
+    ],
+)
+def test_a_saving_in_an_unrelated_block_is_a_doubt_and_is_not_read(extra):
+    assert set(read({**BASE, **extra}).keys.stated) == {"micro_batch", "seq_len"}
+    assert len(doubts_of({**BASE, **extra})) == 1
+
+
+@pytest.mark.parametrize(
+    "extra",
+    [
+        {"SOLVER": {"AMP": True}},
+        {"trainingArgs": {"fp16": True}},
+        {"model": {"init_args": {"dtype": "float16"}}},
+        {"train": [{"params": {"amp": True}}]},
+        {"MODEL": "TCN", "TCN": {"fp16": True}},
+    ],
+)
+def test_a_saving_in_a_block_about_the_run_is_read(extra):
+    assert read({**BASE, **extra}).settings.precision == "amp-fp16"
+
+
+def test_a_block_that_is_switched_off_saves_nothing():
+    assert traced({**BASE, "amp": {"enabled": False, "dtype": "float16"}})[0].autocast is None
+
+
+def test_a_switch_in_an_unrelated_block_is_edited_only_if_it_is_named():
+    content = {**BASE, "mine": {"use_fp16": False}}
+    assert switch_on(read(content), "precision") is None
+    named = read(content, keys={"precision": "mine.use_fp16"})
+    assert edits(switch_on(named, "precision")) == {"mine.use_fp16": True}
 
 
 def test_the_dtype_of_the_model_is_read_and_that_of_the_data_is_no_doubt():
@@ -142,10 +186,27 @@ def test_other_unread_keys_are_named():
 
 
 def test_a_size_is_in_doubt_until_the_stand_in_has_it():
-    content = {**BASE, "n_layers": 2, "hidden_dim": 128, "vocab_size": 90000}
-    assert "vocab_size" in describe(read(content, hidden_size=128))[1].doubts[0].message
+    content = {**BASE, "n_layers": 2, "hidden_dim": 128, "data": {"vocab_size": 90000}}
+    assert "--set vocab_size=90000" in describe(read(content, hidden_size=128))[1].doubts[0].message
     run, notes = describe(read(content, hidden_size=128, vocab_size=90000))
     assert (run.model, notes.doubts) == (GenericTransformer(128, 2, 512, 90000), [])
+
+
+def test_the_stand_in_takes_the_dimensions_in_the_models_block():
+    content = {**BASE, "model": {"n_layers": 2, "n_heads": 8, "d_ff": 300, "vocab_size": 500}}
+    run, notes = describe(read(content, hidden_size=128))
+    assert (run.model, notes.doubts) == (GenericTransformer(128, 8, 300, 500), [])
+    assert describe(read(content, hidden_size=128, vocab_size=900))[0].model.vocabulary == 900
+    assert "--set num_heads=8" in describe(read(content, hidden_size=100))[1].doubts[0].message
+
+
+def test_of_two_sizes_neither_is_read_and_the_larger_settles_both():
+    content = {**BASE, "n_layers": 2, "encoder": {"d_ff": 300}, "decoder": {"d_ff": 900}}
+    doubts = [
+        describe(read(content, hidden_size=128, facts=facts))[1].doubts
+        for facts in ({}, {"ffn_size": 300}, {"ffn_size": 900})
+    ]
+    assert list(map(len, doubts)) == [2, 1, 0]
 
 
 def test_the_plain_dialect_doubts_what_its_stand_in_lacks():

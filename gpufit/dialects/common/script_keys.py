@@ -49,9 +49,31 @@ def note_script_keys(setup: Setup, notes: Notes, keys: Iterable[KeyPath] = ((),)
                 doubt_unmodelled(notes, dotted(key), Unmodelled("AMSGrad's third moment", "adds"))
         elif config.origin(key) in known or _costs_nothing_more(setup, key):
             known.add(key)
+        elif setting := _open_dimension(setup, key):
+            known.add(key)
+            _doubt_dimension(config, notes, key, setting)
     partly_read = {key[:end] for key in known for end in range(len(key))}
     unread = [inner for key in keys for inner in _opened(config, key, partly_read)]
     note_unread(config, unread, notes, known)
+
+
+def _open_dimension(setup: Setup, key: KeyPath) -> str | None:
+    """Returns the dimension of a stand-in that an unread key may give, if --set can give it."""
+    config = setup.config
+    if config.hints.workload or not setup.keys.count("hidden_size") or not config.is_on(key):
+        return None
+    setting = search.dimension_named(key)
+    return setting if setting and not setup.keys.of(setting) else None
+
+
+def _doubt_dimension(config: Config, notes: Notes, key: KeyPath, setting: str) -> None:
+    """Doubts the key, unless --set gives at least as much."""
+    size, given = config.get(key), config.hints.facts.get(setting)
+    is_number = type(size) is int
+    if not given or (is_number and size > given):
+        option = f"--set {setting}={size if is_number else 'N'}"
+        message = f"gpufit does not read {dotted(key)}. If it is the model's, pass {option}."
+        notes.doubt(message, "either")
 
 
 def _opened(config: Config, key: KeyPath, blocks: set[KeyPath]) -> Iterator[KeyPath]:

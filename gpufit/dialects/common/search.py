@@ -45,6 +45,9 @@ _PATTERNS = {
     "image_size": ["(train)?(img|image|input|crop)size|resolution"],
     "amp_dtype": ["(amp|autocast)dtype"],
     "layers": ["(n|num)(hidden)?layers?"],
+    "vocab_size": ["vocab(ulary)?size|nvocab"],
+    "num_heads": ["(n|num)(attention|attn)?heads?|attentionheads"],
+    "ffn_size": ["dff|(ffn?|feedforward|mlp|intermediate)(hidden)?(dim|size)|dimfeedforward"],
     "checkpointing": [
         "(use|enable|vit)?(grad|gradient|activation)(checkpointing|checkpoint|ckpt)"
         "|checkpointactivations|recomputegrad"
@@ -72,6 +75,23 @@ _DATA_WORDS |= set("preprocessing save export cache logging".split())
 # Blocks that describe a small part of the model, or another model, and not the one that is trained.
 _SIDE_WORDS = set("""head classifier projector projection probe adapter predictor teacher ema
 discriminator critic reference quantization dropblock""".split())  # fmt: skip
+# What a stand-in takes from a file besides its depth.
+DIMENSIONS = ("vocab_size", "num_heads", "ffn_size")
+# Misread, these make a run look smaller than it is. They count only in blocks about the run itself.
+_EASILY_MISREAD = ("precision", "amp_dtype", "checkpointing", "optimizer", "layers", *DIMENSIONS)
+_NAMES_THE_MODEL = re.compile(r"(model|net(work)?|arch(itecture)?)(name|type)?")
+# The words of such blocks' names, and then those of blocks that only wrap others.
+_RUN_WORDS = set(
+    """model module net network arch architecture
+    train training trainer fit finetune finetuning pretrain pretraining learner engine runner
+    run experiment exp optimizer optim opt optimization optimisation solver system runtime hardware
+    device compute environment env memory performance distributed fsdp amp mixed precision
+
+    init args arguments kwargs params parameters hparams hyper hyperparams hyperparameters config
+    configs configuration conf cfg options opts settings setup common general main base""".split()
+)
+# A part of the model has its dimensions, but may have a precision or an optimizer of its own.
+_PART_WORDS = set("backbone encoder decoder transformer gpt lm".split())
 _OPTIMIZER_BLOCK = re.compile(r"opt(imizer|im)?(config|cfg|args|kwargs|params)?")
 _CLASS_KEYS = ("name", "type", "class", "classpath", "target", "component")
 _OPTIMIZER_ARGUMENTS = re.compile(
@@ -88,6 +108,7 @@ _NUMBERS = (
     "seq_len",
     "layers",
     "image_size",
+    *DIMENSIONS,
 )
 
 
@@ -117,10 +138,31 @@ def is_optimizer_argument(key: KeyPath) -> bool:
     return in_block and bool(_OPTIMIZER_ARGUMENTS.fullmatch(names[-1]))
 
 
-def _describes_the_run(setting: str, rank: int, named: KeyPath) -> bool:
+def dimension_named(key: KeyPath) -> str | None:
+    """Returns the one of DIMENSIONS that a key's name stands for, wherever the key is."""
+    return next((setting for setting in _ranks(str(key[-1])) if setting in DIMENSIONS), None)
+
+
+def _is_about_the_run(config: Config, block: KeyPath, usual: set[str]) -> bool:
+    """Returns whether a block is on, and is named by usual words alone or as in MODEL: TCN."""
+    if config.get((*block, "enabled"), config.get((*block, "enable"))) is False:
+        return False
+    if isinstance(block[-1], int) or words(block[-1:]) <= usual:
+        return True
+    return any(
+        isinstance(value, str) and value.lower() == str(block[-1]).lower()
+        for name, value in config.data.items()
+        if _NAMES_THE_MODEL.fullmatch(_plain(name))
+    )
+
+
+def _describes_the_run(config: Config, setting: str, rank: int, named: KeyPath) -> bool:
     """Returns whether the blocks around a key leave it the meaning that its name suggests."""
     if setting in ("micro_batch", "global_batch", "eval_batch", "accumulation"):
         return True
+    if setting in _EASILY_MISREAD:
+        usual = _RUN_WORDS | _PART_WORDS if setting in _NUMBERS else _RUN_WORDS
+        return all(_is_about_the_run(config, named[:end], usual) for end in range(1, len(named)))
     blocks = words(named[:-1])
     if setting in ("seq_len", "image_size"):  # `block_size` and the like mean other things too
         return not (rank and blocks & _SIDE_WORDS)
@@ -166,7 +208,7 @@ def candidates(config: Config) -> dict[str, list[KeyPath]]:
     for key, named in _named_leaves(config):
         for setting, rank in _ranks(str(named[-1])).items():
             is_plausible = _is_plausible(setting, _plain(named[-1]), config.get(key))
-            if not is_plausible or not _describes_the_run(setting, rank, named):
+            if not is_plausible or not _describes_the_run(config, setting, rank, named):
                 continue
             context = {word for name in named[:-1] for word in _uses(name)}
             if setting == "seq_len" and rank and config.has(*[(*named[:-1], k) for k in _DECODING]):
