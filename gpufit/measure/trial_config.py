@@ -14,6 +14,7 @@ from gpufit.config.rewrite import rewrite
 from gpufit.core.errors import GpufitError
 from gpufit.dialects.dialect import Setup
 from gpufit.documents import KeyPath, Tagged, dotted
+from gpufit.measure.copies import copy_of, files_to_copy, make_copies
 from gpufit.measure.paths import WrittenPath, words_of, written_paths
 
 _TRACKER = "(wandb|mlflow|comet|neptune|clearml|swanlab|trackio|aim|dvclive|tensorboard)"
@@ -31,6 +32,7 @@ _FLAG = re.compile(
 class Redirection:
     edits: Edits
     paths: dict[KeyPath, WrittenPath]  # those of the edits that need a stand-in
+    files: list[Path]  # and the other files that need a copy
     has_output: bool  # whether any output goes to the trial's folder
 
 
@@ -52,7 +54,9 @@ def redirect(setup: Setup, folder: Path) -> Redirection:
         key: value for key, value in {**switches, **overrides}.items() if key not in places
     }
     edits = {**_inputs_under(config, list(places)), **places, **config.edits_for(others)}
-    return Redirection(edits, paths, bool(places))
+    files = files_to_copy(config, settled={*edits, *overrides})
+    edits |= {key: str(copy_of(file, folder / "copies")) for key, file in files.items()}
+    return Redirection(edits, paths, list(files.values()), bool(places))
 
 
 def write_trial_config(setup: Setup, folder: Path) -> Path:
@@ -66,6 +70,13 @@ def write_trial_config(setup: Setup, folder: Path) -> Path:
                 f"a trial may write to {dotted(key)}, and no stand-in for it can be made: {error}",
                 "For the search, point that key at a copy, or set TMPDIR to a folder with room.",
             ) from None
+    try:
+        make_copies(redirection.files, folder / "copies")
+    except OSError as error:
+        raise GpufitError(
+            f"the files that the config names cannot be copied for a trial: {error}",
+            "Set TMPDIR to a folder with room.",
+        ) from None
     new = rewrite(setup.config.edited(redirection.edits), "trial")
     document = new.config.document
     if new.companion and new.config.link:

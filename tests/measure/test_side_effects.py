@@ -2,15 +2,23 @@
 
 import http.server
 import os
+import sqlite3
 import sys
 import threading
+from contextlib import closing
 
 import pytest
 
 WRITES = """
-import pickle, shutil, safetensors.torch
+import pickle, shutil, sqlite3, safetensors.torch
 from pathlib import Path
 for _ in range(2):
+    torch.jit.save(torch.jit.script(model), "runs/scripted")
+    torch.jit.script(model).save("runs/method")
+    with torch.package.PackageExporter("runs/archive") as archive:
+        archive.save_text("notes", "text", "new")
+    with sqlite3.connect("runs.db") as database:
+        database.execute("update runs set count = count + 1")
     torch.save(model.state_dict(), "runs/saved")
     torch.save(model.state_dict(), f=Path("runs/keyword"))
     safetensors.torch.save_file(model.state_dict(), "runs/safe")
@@ -33,6 +41,9 @@ for _ in range(2):
 assert Path("runs/appended").read_text() == "old++"
 assert Path("runs/replaced").read_text() == Path("runs/copied").read_text() == "new"
 assert list(torch.load("runs/saved")) == ["weight", "bias"]
+assert list(torch.jit.load("runs/scripted").state_dict()) == ["weight", "bias"]
+assert torch.package.PackageImporter("runs/archive").load_text("notes", "text") == "new"
+assert database.execute("select count from runs").fetchall() == [(3,)]
 Path("unpacking").mkdir()
 Path("unpacking/sample").write_text("from an archive")
 os.utime("unpacking/sample", (0, 0))
@@ -41,14 +52,18 @@ assert os.listdir("unpacked") == ["sample"]
 assert pickle.loads(pickle.dumps(open)) is open
 train()
 """
-FILES = "saved keyword safe written appended truncated touched copied replaced removed renamed"
+FILES = """saved keyword safe scripted method archive written appended truncated touched copied
+replaced removed renamed"""
 
 
 def test_files_that_no_key_names_are_kept_and_the_script_goes_on(trial, write, folder):
     files = {write("old", f"runs/{name}").resolve() for name in FILES.split()}
     if sys.platform != "win32":
         (folder / "latest").symlink_to("runs")
-    measured = trial(WRITES)
+    with closing(sqlite3.connect(folder / "runs.db")) as database:
+        database.executescript("pragma journal_mode = wal; create table runs as select 1 as count")
+        measured = trial(WRITES)
+        assert database.execute("select count from runs").fetchall() == [(1,)]
     assert measured.ok, measured.problem
     assert {path.read_text() for path in files} == {"old"}
     assert (folder / "latest").resolve().name == "runs" or sys.platform == "win32"

@@ -9,7 +9,7 @@ import pytest
 import gpufit
 from gpufit.config.hints import Hints
 from gpufit.dialects.load import load_setup
-from gpufit.measure import paths
+from gpufit.measure import copies, paths
 from gpufit.measure.trial_config import write_trial_config
 from gpufit.planning.levers import batch
 
@@ -82,6 +82,35 @@ def test_what_may_be_read_or_written_gets_a_private_copy(trial_config, write):
         copy.write_text("new")
     assert list(Path(config.get("out_dir")).iterdir()) == []
     assert {file.read_text() for file in files} == {"old"}
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="links need a privilege")
+def test_a_file_under_any_key_gets_a_copy_among_its_neighbours(trial_config, write):
+    files = [write("old", name) for name in ("a/g.pt", "a/j.txt", "a/parts/x", "base.yaml")]
+    config = trial_config("batch_size: 8\ntorchscript: &g a/g.pt\nexports: [a/j.txt, *g]\n")
+    for key in ("torchscript", ("exports", 0)):
+        copy = Path(config.get(key))
+        for name in (copy.name, "parts/x", "../base.yaml"):
+            assert (copy.parent / name).read_text() == "old"
+        copy.write_text("new")
+    assert config.get(("exports", 1)) == config.get("torchscript")
+    assert {file.read_text() for file in files} == {"old"}
+
+
+def test_a_file_stays_where_a_copy_could_mislead_or_is_too_large(trial_config, write, monkeypatch):
+    monkeypatch.setattr(copies, "LARGEST_FILE_BYTES", 3)
+    write("large", "large.bin")
+    for name in ("train", "list.txt", "corpus/list.txt", "rows.json"):
+        write("old", name)
+    kept = {
+        "table": "large.bin",
+        "mode": "train",
+        "corpus": "corpus",
+        "index": "list.txt",
+        "datasets": [{"path": "rows.json"}],
+        "prompt": "A sentence. " * 500,
+    }
+    assert trial_config({"batch_size": 8, **kept}).data == {"batch_size": 3, **kept}
 
 
 def test_a_checkpoint_too_large_to_copy_is_read_and_survives(

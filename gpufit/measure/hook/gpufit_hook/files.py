@@ -2,7 +2,7 @@
 
 A write to such a file goes to a stand-in in the trial's folder, and a removal is left undone.
 This works through Python's own functions, so it does not bind other programs, nor C code other
-than that of torch.save and safetensors.
+than that of torch, safetensors, sqlite3 and h5py.
 """
 
 from __future__ import annotations
@@ -59,6 +59,21 @@ class FileGuard:
             _wrap(owner, name, guard)
         after_import("torch.serialization", lambda module: _wrap(module, "save", self._save))
         after_import("safetensors", lambda module: _wrap(module, "serialize_file", self._save))
+        after_import("torch", self._guard_archives)
+        after_import("sqlite3.dbapi2", lambda module: _wrap(module, "connect", self._connect))
+        after_import("h5py._hl.files", lambda module: _wrap(module, "make_fid", self._open_hdf5))
+
+    def _guard_archives(self, torch: Any) -> None:
+        """TorchScript, torch.export and torch.package open their files in C++."""
+        for owner, name, guard in (
+            (torch._C.ScriptModule, "save", self._save),
+            (torch._C.ScriptModule, "_save_for_mobile", self._save),
+            (torch._C.ScriptFunction, "save", self._save),
+            (torch._C.PyTorchFileWriter, "__init__", self._save),
+            (torch._C.PyTorchFileReader, "__init__", self._load),
+        ):
+            _wrap_method(owner, name, guard)
+        _wrap(torch._C, "import_ir_module", self._load)
 
     def _open(self, call: Any, file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
         if kwargs.get("opener") or "x" in mode:  # an opener calls os.open, and "x" harms nothing
@@ -80,6 +95,20 @@ class FileGuard:
         for name in {"f", "filename"}.intersection(kwargs):
             kwargs[name] = self._to_write(kwargs[name])
         return call(content, *map(self._to_write, args[:1]), *args[1:], **kwargs)
+
+    def _load(self, call: Any, first: Any, *args: Any, **kwargs: Any) -> Any:
+        return call(first, *map(self._to_read, args[:1]), *args[1:], **kwargs)
+
+    def _connect(self, call: Any, database: Any, *args: Any, **kwargs: Any) -> Any:
+        is_first = self._is_users(database) and not self._stand_in(database).exists()
+        path = self._to_open(database, truncates=False)
+        if is_first and path != database:  # the latest commits may still be in the log beside it
+            self._to_write(f"{_real(database)}-wal", copy=True)
+        return call(path, *args, **kwargs)
+
+    def _open_hdf5(self, call: Any, name: bytes, mode: str, *args: Any, **kwargs: Any) -> Any:
+        path = self._to_read(name) if mode == "r" else self._to_open(name, truncates=mode == "w")
+        return call(os.fsencode(path), mode, *args, **kwargs)
 
     def _remove(self, call: Any, path: Any, *, dir_fd: int | None = None) -> None:
         if dir_fd is None and self._is_users(path, follow_links=False):
@@ -167,7 +196,8 @@ class FileGuard:
         stand_in = self._stand_in(path)
         stand_in.parent.mkdir(parents=True, exist_ok=True)
         if copy and not stand_in.exists():
-            shutil.copyfile(path, stand_in)
+            # Another worker must not meet half a copy.
+            Path(shutil.copyfile(path, f"{stand_in}.{os.getpid()}")).replace(stand_in)
         stand_in.touch()
         self._log("spared", path)
         return str(stand_in)
@@ -189,6 +219,11 @@ def _wrap(owner: Any, name: str, guard: Any) -> None:
     """Send calls of a function to `guard`, which takes the function and then its arguments."""
     if hasattr(owner, name):
         setattr(owner, name, _Guarded(owner, name, guard))
+
+
+def _wrap_method(owner: Any, name: str, guard: Any) -> None:
+    if method := getattr(owner, name, None):
+        setattr(owner, name, lambda *args, **kwargs: guard(method, *args, **kwargs))
 
 
 class _Guarded:
