@@ -14,14 +14,11 @@ from gpufit.core.results import Optimization, Trial
 from gpufit.devices.targets import OneGpu, SeveralGpus, TargetOptions
 from gpufit.dialects.load import checked, load_setup, with_model
 from gpufit.estimation.evaluator import Progress, TraceEvaluator, tracing
-from gpufit.measure.buckets import Buckets, parse_buckets
-from gpufit.measure.finder import BY_TRACES, BatchFinder
+from gpufit.measure.buckets import parse_buckets
 from gpufit.measure.options import SearchOptions
-from gpufit.measure.planning import by_buckets, by_trials
-from gpufit.measure.runner import TrialRunner
 from gpufit.output import storage
 from gpufit.output.copies import save_copies
-from gpufit.output.diffs import unified_diff
+from gpufit.output.diffs import with_diff
 from gpufit.output.paths import output_paths
 from gpufit.output.report.sections import report_path, write_report
 from gpufit.planning.job import Job
@@ -79,51 +76,37 @@ def optimize(  # type: ignore[misc]  # it names the options
     paths = output_paths(old.path, output, [target.slug for target in targets])
     page = report_path(report, [old.path, *paths], force) if report else None
     history = storage.history_of(old.path, old.raw)
-    rules_only = strategy == "rules"
-    if not rules_only:
+    if strategy == "auto":
         setup = with_model(setup, models_dir)
 
-    conclusions = []
+    def fit_to(traces: TraceEvaluator) -> Conclusion:
+        """Plans by the best means at hand: trials, else traces, else the rules."""
+        target, placed = traces.target, setup.on(traces.target.hardware)
+        job = Job(placed, target, permissions, history, grow, batch_factor)
+        # A trace describes a GPU, so it has no place beside a measurement of the CPU.
+        if strategy == "rules" or (search and not place):
+            before = traces.untraced(placed, "Not traced, since --strategy is rules.")
+        else:
+            before = traces.assess_in_full(placed)
+        if search or bins:
+            from gpufit.measure.planning import by_search  # slow to import
+
+            outcome = by_search(job, traces, before, bins, search, place, on_trial)
+        elif before.demand:
+            outcome = job.by_estimates(traces)
+        else:
+            outcome = job.by_rules(partial(traces.untraced, reason=before.notes.doubts[0].message))
+        savings = traces.assess if before.demand and not bins else None
+        return with_diff(conclude(job, before, outcome, savings), setup.config)
+
     with tracing(progress) as estimator:
-        for target in targets:
-            placed = setup.on(target.hardware)
-            job = Job(placed, target, permissions, history, grow, rules_only, batch_factor)
-            traces = TraceEvaluator(target, estimator)
-            runner = None
-            if search:
-                runner = TrialRunner.for_setup(placed, traces, search, place, on_trial)
-            conclusions.append(_conclude(job, traces, runner, bins))
+        conclusions = [fit_to(TraceEvaluator(target, estimator)) for target in targets]
         if not dry_run:
             conclusions = save_copies(conclusions, paths, old, force)
         if page:
             write_report(page, conclusions, setup.config, estimator)
     results = [replace(conclusion.result, report=page) for conclusion in conclusions]
     return results if choice.is_several else results[0]
-
-
-def _conclude(
-    job: Job, traces: TraceEvaluator, runner: TrialRunner | None, buckets: Buckets | None
-) -> Conclusion:
-    """Plans by the best means at hand: trials, else traces, else the rules."""
-    # A trace describes a GPU, so it has no place beside a measurement of the CPU.
-    if job.rules_only or (runner and not runner.gpu):
-        before = traces.untraced(job.setup, "Not traced, since --strategy is rules.")
-    else:
-        before = traces.assess_in_full(job.setup)
-    if buckets:
-        finder = BatchFinder(traces, runner.options if runner else BY_TRACES, runner)
-        outcome = by_buckets(job, finder, buckets, before)
-    elif runner:
-        outcome = by_trials(job, runner, before)
-    elif before.demand:
-        outcome = job.by_estimates(traces)
-    else:
-        untraced = partial(traces.untraced, reason=before.notes.doubts[0].message)
-        outcome = job.by_rules(untraced)
-    end = conclude(job, before, outcome, traces.assess if before.demand and not buckets else None)
-    diff = unified_diff(job.setup.config, end.new) if end.new else ""
-    trials = runner.trials if runner else []
-    return replace(end, result=replace(end.result, diff=diff, trials=trials))
 
 
 def _check_options(

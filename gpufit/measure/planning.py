@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
 from gpufit.core.assessment import Assessment
 from gpufit.core.errors import GpufitError
+from gpufit.core.results import Trial
 from gpufit.dialects.describe import describe
+from gpufit.estimation.evaluator import TraceEvaluator
 from gpufit.measure.buckets import Buckets
 from gpufit.measure.evaluator import TrialEvaluator
-from gpufit.measure.finder import BatchFinder, bucket_run
+from gpufit.measure.finder import BY_TRACES, BatchFinder, bucket_run
+from gpufit.measure.options import SearchOptions
 from gpufit.measure.runner import TrialRunner
 from gpufit.planning.job import Job, Outcome
 from gpufit.planning.levers import batch, precision
@@ -18,7 +22,27 @@ from gpufit.planning.plan import Plan
 from gpufit.planning.planner import Planner
 
 
-def by_trials(job: Job, runner: TrialRunner, before: Assessment) -> Outcome:
+def by_search(
+    job: Job,
+    traces: TraceEvaluator,
+    before: Assessment,
+    buckets: Buckets | None,
+    options: SearchOptions | None,
+    gpu: str | None,
+    on_trial: Callable[[Trial], None] | None,
+) -> Outcome:
+    """Returns the outcome of trials. Without `options` there are none, and traces size buckets."""
+    runner = TrialRunner.for_setup(job.setup, traces, options, gpu, on_trial) if options else None
+    if buckets:
+        finder = BatchFinder(traces, options or BY_TRACES, runner)
+        outcome = _by_buckets(job, finder, buckets, before)
+    else:
+        assert runner
+        outcome = _by_trials(job, runner, before)
+    return replace(outcome, trials=runner.trials if runner else [])
+
+
+def _by_trials(job: Job, runner: TrialRunner, before: Assessment) -> Outcome:
     finder = BatchFinder(runner.traces, runner.options, runner)
     evaluator = TrialEvaluator(runner, finder)
     planner, permissions = job.planner(evaluator), job.permissions
@@ -47,7 +71,7 @@ def _fastest(plan: Plan, planner: Planner, evaluator: TrialEvaluator) -> Plan:
     return plan.then(finder.fastest_workers(plan.setup))
 
 
-def by_buckets(job: Job, finder: BatchFinder, buckets: Buckets, before: Assessment) -> Outcome:
+def _by_buckets(job: Job, finder: BatchFinder, buckets: Buckets, before: Assessment) -> Outcome:
     plan, runner = job.start(), finder.runner
     to_buckets = partial(plan.setup.dialect.batch.buckets, plan.setup)
     if to_buckets({}) is None:

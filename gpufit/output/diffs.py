@@ -3,14 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from difflib import SequenceMatcher
 
 from gpufit.config.config import Config
 from gpufit.config.rewrite import Rewritten
 from gpufit.core.redaction import redacted, secrets_in
 from gpufit.documents.text import split_lines
+from gpufit.planning.result import Conclusion
 
 _WINDOW = 200  # lines compared at a time
+
+
+def with_diff(conclusion: Conclusion, original: Config) -> Conclusion:
+    diff = unified_diff(original, conclusion.new) if conclusion.new else ""
+    return replace(conclusion, result=replace(conclusion.result, diff=diff))
 
 
 def unified_diff(original: Config, new: Rewritten) -> str:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from gpufit.config.settings import BATCH_NORM_REASON
 from gpufit.core.doubts import Doubt
 from gpufit.core.history import History
+from gpufit.core.results import Trial
 from gpufit.devices import Target
 from gpufit.dialects.dialect import Setup
 from gpufit.documents import dotted
@@ -33,6 +34,7 @@ class Outcome:
     assess: Assess  # judges the text that is written, or the original where there is no plan
     remarks: Sequence[str] = ()  # warnings, or advice where there is no plan
     doubts: Sequence[Doubt] = ()  # about the plan's edits, which `assess` cannot see
+    trials: Sequence[Trial] = ()
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,6 @@ class Job:
     permissions: Permissions
     history: History
     grow: bool
-    rules_only: bool
     batch_factor: float | None
 
     @property

@@ -52,7 +52,9 @@ def estimate_of(
 def conclude(job: Job, before: Assessment, outcome: Outcome, trace: Assess | None) -> Conclusion:
     """`trace` gives each change's saving, where a trace describes the original."""
     original, target, plan = job.setup, job.target, outcome.plan
-    result = partial(Optimization, before=before.memory, output=None, diff="", trials=[])
+    result = partial(
+        Optimization, before=before.memory, output=None, diff="", trials=[*outcome.trials]
+    )
     traced = {"before": original} if trace else {}
     if plan is None:
         failed = replace(estimate_of(original, target, outcome.assess(original)), verdict="too_big")

@@ -15,8 +15,8 @@ from gpufit.documents import KeyPath, dotted
 
 # Words of a key's name, and the settings or the keys of a config.json that it may only repeat.
 _DIMENSIONS = {
-    "layer layers depth": "layers num_hidden_layers n_layer num_layers",
-    "hidden width embd intermediate": "hidden_size ffn_size intermediate_size n_embd d_model",
+    "layer layers nlayers depth": "layers num_hidden_layers n_layer num_layers",
+    "hidden width embd intermediate d": "hidden_size ffn_size intermediate_size n_embd d_model",
     "heads": "num_heads num_attention_heads num_key_value_heads n_head",
     "vocab": "vocab_size",
     "length len seq maxlen seqlen": "seq_len target_len",

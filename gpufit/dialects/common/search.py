@@ -59,11 +59,7 @@ _PATTERNS = {
     "optimizer": ["opt(imizer|im)?(name|type|class)?"],
     "model": ["(pretrained|base|hf)?model(id|nameorpath)|(pretrained|base|hf)model(name)?"],
 }
-_COMPILED = {
-    setting: [re.compile(pattern) for pattern in patterns]
-    for setting, patterns in _PATTERNS.items()
-}
-_ANY_SETTING = re.compile("|".join(chain(*_PATTERNS.values())))
+_ANY_SETTING = "|".join(chain(*_PATTERNS.values()))
 _SEPARATOR = re.compile(r"[^a-z0-9]")
 _EVAL_WORDS = set("eval evaluate evaluation val valid validation dev".split())
 _OTHER_WORDS = set("test testing predict inference infer sampling generation generate".split())
@@ -172,11 +168,14 @@ def _describes_the_run(config: Config, setting: str, rank: int, named: KeyPath) 
 def _ranks(name: str) -> dict[str, int]:
     """The settings that a name may stand for, each with the first of its patterns to match."""
     name = _plain(name)
-    if not _ANY_SETTING.fullmatch(name):
+    if not re.fullmatch(_ANY_SETTING, name):
         return {}
     matches = (
-        (setting, next((n for n, pattern in enumerate(patterns) if pattern.fullmatch(name)), None))
-        for setting, patterns in _COMPILED.items()
+        (
+            setting,
+            next((n for n, pattern in enumerate(patterns) if re.fullmatch(pattern, name)), None),
+        )
+        for setting, patterns in _PATTERNS.items()
     )
     return {setting: rank for setting, rank in matches if rank is not None}
 

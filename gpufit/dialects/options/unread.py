@@ -24,8 +24,12 @@ _MORE_MODELS_OR_PASSES: _Signs = [
     )
 ]
 _ABOUT_THE_LOOP: _Signs = [
-    ("deepspeed fsdp offload offloading unsloth galore fp8 amp precision", "either", EVERYTHING),
-    ("optimizer optim", "either", TRAINING_STATE),
+    (
+        "deepspeed fsdp offload offloading unsloth galore fp8 amp autocast precision",
+        "either",
+        EVERYTHING,
+    ),
+    ("optimizer optim opt", "either", TRAINING_STATE),
     ("compile compiled", "either", ACTIVATIONS),
 ]
 # A workload's function gets the config, and builds the model and the batch by such keys.
@@ -33,16 +37,16 @@ _ABOUT_THE_MODEL: _Signs = [
     (
         """lora qlora dora peft adapter adapters quantize quantized quantization quant bits 4bit
         8bit int4 int8 bnb dtype bf16 fp16 fp32 layers hidden depth width heads experts vocab
-        n_layer n_embd intermediate_size""",
+        n_layer nlayers n_embd d_model intermediate_size""",
         "either",
         EVERYTHING,
     ),
     ("freeze frozen unfreeze trainable", "either", TRAINING_STATE),
     (
         """batch bs bsz length len seq maxlen seqlen resolution pixels frames negatives candidates
-        choices passages checkpointing recompute flash attn attention liger block_size chunk_size
-        context_size image_size img_size crop_size max_tokens attentions group_size views crops
-        n_docs""",
+        choices passages checkpointing grad_ckpt recompute flash attn attention liger block_size
+        chunk_size context_size image_size img_size crop_size max_tokens attentions group_size
+        views crops n_docs""",
         "either",
         ACTIVATIONS,
     ),

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from gpufit.config.settings import Settings
 from gpufit.config.step import Affects, Step
-from gpufit.devices import Rules
 from gpufit.dialects.dialect import MakeOffer, Setup, not_offered
+
+if TYPE_CHECKING:  # `inspect` reads a project's levers, and has no use for NVML
+    from gpufit.devices import Rules
 
 BITSANDBYTES_WARNING = "8-bit optimizers and 4-bit weights need the package bitsandbytes."
 
