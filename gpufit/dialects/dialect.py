@@ -104,6 +104,8 @@ class Setup:
 
     config: Config
     dialect: Dialect
+    # A plan tries the same edits many times, and need read each result only once.
+    _edited: dict[str, Setup] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @cached_property
     def settings(self) -> Settings:
@@ -114,7 +116,7 @@ class Setup:
         return self.settings.keys
 
     def edited(self, edits: Edits) -> Setup:
-        return Setup(self.config.edited(edits), self.dialect)
+        return self._edited.setdefault(repr(edits), Setup(self.config.edited(edits), self.dialect))
 
     def on(self, hardware: Hardware) -> Setup:
         if hardware == self.config.hardware:

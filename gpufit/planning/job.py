@@ -90,9 +90,8 @@ class Job:
         if plan := planner.plan(start):
             return self.outcome(planner, plan)
         # An estimate in doubt cannot prove that nothing fits: do all that was asked or is harmless.
-        plan = planner.leanest_harmless(start)
-        may_fit = evaluator.assess(plan.setup).verdict == "unverified"
-        if may_fit and not planner.proves_too_big(start):
+        plan = None if planner.proves_too_big(start) else planner.leanest_harmless(start)
+        if plan and evaluator.assess(plan.setup).verdict == "unverified":
             remark = "By the trace, even the smallest settings are too big, so this may not fit."
             return Outcome(plan, evaluator.assess, [remark, what_would_fit(planner, start)])
         return Outcome(None, evaluator.assess, advice_when_nothing_fits(planner, start))

@@ -29,7 +29,7 @@ _ABOUT_THE_LOOP: _Signs = [
         "either",
         EVERYTHING,
     ),
-    ("optimizer optim opt", "either", TRAINING_STATE),
+    ("optimizer optim", "either", TRAINING_STATE),
     ("compile compiled", "either", ACTIVATIONS),
 ]
 # A workload's function gets the config, and builds the model and the batch by such keys.
