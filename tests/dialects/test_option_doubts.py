@@ -49,7 +49,8 @@ def test_a_plain_file_raises_no_doubt(content):
         (V1, "peft_config", {"name": "freeze"}, "saves"),
     ],
 )
-def test_an_unmodelled_option_is_a_doubt_with_a_direction(base, key, value, direction):
+def test_an_unmodelled_option_is_a_doubt_with_a_direction(release, base, key, value, direction):
+    release("trl", "1.20.0")
     assert directions({**base, key: value}) == [direction]
 
 

@@ -60,7 +60,8 @@ def test_a_null_length_is_unknown():
     ("more", "reference"),
     [({}, "copy"), ({"use_peft": True}, "same"), ({"precompute_ref_log_probs": True}, None)],
 )
-def test_dpo_has_pairs_and_a_reference(more, reference):
+def test_dpo_has_pairs_and_a_reference(release, more, reference):
+    release("trl", "1.20.0")
     assert run_of({**SFT, "beta": 0.1, **more}).preference == Preference(True, reference)
 
 

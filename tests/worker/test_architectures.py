@@ -109,6 +109,7 @@ def test_capped_scores_are_built_only_by_litgpt(take):
     assert matrix_bytes in take(replace(run, litgpt=True)).sizes
 
 
+@pytest.mark.skipif(older_than("transformers", 5), reason="it may take no attention function")
 def test_litgpt_keeps_a_mask_for_each_layer_with_a_window(take):
     def masks(window):
         run = variant("mistral", sliding_window=window)

@@ -178,6 +178,7 @@ def test_a_chunked_loss_leaves_whole_logits_for_accelerate_to_upcast(take):
     assert trace.peak_bytes() / (4 * LOGITS) == pytest.approx(2 + 4, rel=0.01)
 
 
+@pytest.mark.skipif(older_than("transformers", 5), reason="its own loss may copy the logits too")
 def test_a_loss_that_is_computed_twice_holds_one_more_copy_of_the_logits(take):
     run = replace(FULL, micro_batch=16, weights="bf16")
     more = take(replace(run, head="twice")).peak_bytes() - take(run).peak_bytes()

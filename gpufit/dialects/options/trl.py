@@ -72,7 +72,7 @@ OPTIONS = TRAINER.extended(
             vllm_max_model_len vllm_dtype vllm_tensor_parallel_size vllm_sync_frequency
             vllm_importance_sampling_correction vllm_importance_sampling_mode
             vllm_importance_sampling_clip_max vllm_importance_sampling_clip_min
-            vllm_importance_sampling_cap gpu_memory_utilization
+            vllm_importance_sampling_cap vllm_enable_prefix_caching gpu_memory_utilization
 
             delta sapo_temperature_neg sapo_temperature_pos vespo_k_pos vespo_lambda_pos vespo_k_neg
             vespo_lambda_neg multi_objective_aggregation top_entropy_quantile entropy_coef
