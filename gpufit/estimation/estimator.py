@@ -12,7 +12,7 @@ from gpufit.estimation.footprint import STAND_IN_MARGIN, TRACED_MARGIN, Figures,
 from gpufit.estimation.trace import TRACED_MICRO_BATCHES, Kernels, Request, Trace, at_batch
 from gpufit.models.dimensions import sample_values
 
-# Replayed after the two that are traced. docs/estimate.md says what still later steps add.
+# Replayed after the two that are traced, as free blocks settle. The margin is for later steps.
 FURTHER_STEPS = 2
 # The worker builds a batch in real memory, so one with more than this is derived from smaller ones.
 MOST_TRACED_TOKENS = 2**22
