@@ -34,7 +34,7 @@ class Outcome:
     assess: Assess  # judges the text that is written, or the original where there is no plan
     remarks: Sequence[str] = ()  # warnings, or advice where there is no plan
     doubts: Sequence[Doubt] = ()  # about the plan's edits, which `assess` cannot see
-    trials: Sequence[Trial] = ()
+    trials: Sequence[Trial] = ()  # `assess` may add to them
 
 
 @dataclass(frozen=True)

@@ -58,7 +58,9 @@ def conclude(job: Job, before: Assessment, outcome: Outcome, trace: Assess | Non
     traced = {"before": original} if trace else {}
     if plan is None:
         failed = replace(estimate_of(original, target, outcome.assess(original)), verdict="too_big")
-        refusal = result(**vars(failed), changes=[], advice=[*outcome.remarks])
+        refusal = result(
+            **vars(failed), changes=[], advice=[*outcome.remarks], trials=[*outcome.trials]
+        )
         return Conclusion(refusal, target, None, traced)
 
     # The verdict is about the text that is written, so that text is read again.
@@ -75,7 +77,7 @@ def conclude(job: Job, before: Assessment, outcome: Outcome, trace: Assess | Non
     changes += link_changes(original.config, new, changes)
     if traced and changes and after.memory:
         traced["after"] = reread
-    optimization = result(**vars(after), changes=changes, advice=[])
+    optimization = result(**vars(after), changes=changes, advice=[], trials=[*outcome.trials])
     written = None if after.verdict == "too_big" else new
     return Conclusion(
         optimization, target, written, traced, job.move.done_after, reread.settings.global_batch
