@@ -117,18 +117,31 @@ def check_verdict(path: Path, row: Row, models: Path, tally: Tally) -> None:
         tally.fault("verdicts missing", row, result.warnings[0])
 
 
-def check_files(rows: list[Row], corpus: Path, models: Path, strategy: str) -> Tally:
+def traceable(rows: list[Row], models: Path, quick: bool) -> list[Row]:
+    """Return the rows that should get a verdict, or if `quick`, the first of each framework."""
+    found = [
+        row
+        for row in rows
+        if row["framework"] in TRACED_FRAMEWORKS
+        and row["model"]
+        and (models / row["model"] / "config.json").is_file()
+    ]
+    return list({row["framework"]: row for row in reversed(found)}.values()) if quick else found
+
+
+def check_files(
+    rows: list[Row], traced: list[Row], corpus: Path, models: Path, strategy: str
+) -> Tally:
     tally, options = Tally(), {"models_dir": models, "strategy": strategy}
     with one_worker():
         for row in rows:
             with tempfile.TemporaryDirectory(dir=Path.cwd()) as folder:
                 path = Path(shutil.copy(corpus / row["file"], folder))
-                has_model = row["model"] and any(models.glob(f"{row['model']}/config.json"))
                 try:
                     check_reading(path, row, tally)
                     for target in TARGETS:
                         check_plan(path, row, target, options, tally)
-                    if has_model and row["framework"] in TRACED_FRAMEWORKS:
+                    if row in traced:
                         check_verdict(path, row, models, tally)
                 except Exception:
                     tally.fault("crashes", row, traceback.format_exc())
@@ -142,6 +155,7 @@ def main() -> int:
     parser.add_argument(
         "--strategy", default="auto", choices=["auto", "rules"], help="of the plans"
     )
+    parser.add_argument("--quick", action="store_true", help="one verdict for each framework")
     parser.add_argument("--jobs", type=int, default=min(os.cpu_count() or 1, 4))
     args = parser.parse_args()
     corpus = args.corpus.resolve()
@@ -151,7 +165,10 @@ def main() -> int:
     with (corpus / "index.tsv").open(encoding="utf-8", newline="") as index:
         rows = list(csv.DictReader(index, delimiter="\t", quoting=csv.QUOTE_NONE))
 
-    check = partial(check_files, corpus=corpus, models=models, strategy=args.strategy)
+    traced = traceable(rows, models, args.quick)
+    check = partial(
+        check_files, traced=traced, corpus=corpus, models=models, strategy=args.strategy
+    )
     with (
         tempfile.TemporaryDirectory() as scratch,
         ProcessPoolExecutor(args.jobs, initializer=os.chdir, initargs=(scratch,)) as pool,
