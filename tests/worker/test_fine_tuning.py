@@ -1,5 +1,6 @@
 """LoRA, quantized bases, frugal optimizers and losses."""
 
+import json
 from dataclasses import replace
 
 import pytest
@@ -9,7 +10,7 @@ from gpufit.core.units import MIB
 from gpufit.core.versions import older_than
 from gpufit.estimation.allocator import replay
 from gpufit.estimation.trace import Kernels
-from tests.model_configs import model
+from tests.model_configs import MODELS, model
 
 FULL = Run(model("tiny/llama"), "causal-lm", 4, seq_len=512, weights="bf16", padded=False)
 LORA = replace(FULL, lora=Lora(8, ("q_proj", "v_proj")))
@@ -142,6 +143,16 @@ def test_litgpt_quantizes_the_head_too(take, total):
     run = replace(LORA, quantization=Quantization(4, "bf16"))
     saved = total(take(run), "weights") - total(take(replace(run, litgpt=True)), "weights")
     assert saved == EMBEDDINGS * (16 - 4.5) / 8
+
+
+def test_litgpt_unpacks_its_head_to_fp16_before_it_casts_it_to_bf16(take):
+    wide = TransformersModel("wide", json.dumps({**MODELS["tiny/llama"], "vocab_size": 200_000}))
+    run = replace(LORA, model=wide, micro_batch=1, seq_len=8, litgpt=True)
+    fp16, bf16 = (
+        take(replace(run, weights=dtype, quantization=Quantization(4, dtype))).peak_bytes()
+        for dtype in ("fp16", "bf16")
+    )
+    assert bf16 - fp16 == pytest.approx(2 * 200_000 * 128, rel=0.1)
 
 
 def test_a_copied_embedding_costs_two_more_tables(take, total):

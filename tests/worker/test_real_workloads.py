@@ -95,6 +95,18 @@ def test_bitsandbytes_own_layers_are_used_where_they_can_run(monkeypatch, bits, 
     assert has_finite_gradients(workload)
 
 
+@pytest.mark.parametrize(("litgpt", "unpacked"), [(False, torch.bfloat16), (True, torch.float16)])
+def test_bitsandbytes_quantizes_from_the_type_that_the_framework_gives_it(
+    monkeypatch, litgpt, unpacked
+):
+    pytest.importorskip("bitsandbytes", "0.46")
+    monkeypatch.setattr(quantization, "_has_bitsandbytes", lambda device: True)
+    stored = Quantization(4, "bf16", upcasts=True)
+    workload = build_workload(replace(LORA, weights="bf16", litgpt=litgpt, quantization=stored))
+    states = [getattr(weight, "quant_state", None) for weight in workload.model.parameters()]
+    assert {state.dtype for state in states if state} == {unpacked}
+
+
 def test_flash_attention_gives_way_to_sdpa_on_a_device_without_it():
     workload = stepped(replace(FULL, attention="flash"))
     assert workload.model.config._attn_implementation == "sdpa"

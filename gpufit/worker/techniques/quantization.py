@@ -34,11 +34,13 @@ def quantize_frozen_layers(workload: Workload, run: Run) -> Workload:
         adapted = {getattr(module, "base_layer", None) for module in model.modules()}
         layers = [layer for layer in layers if layer in adapted]
     layers = [layer for layer in layers if not layer.weight.requires_grad]
+    # Lightning's `_Linear4bit.quantize` casts every weight to fp16 first.
+    source = DTYPES["fp16" if run.litgpt else run.weights]
     if _has_bitsandbytes(device):
-        _replace_layers(model, layers, _bitsandbytes_layers(run.quantization, device))
+        _replace_layers(model, layers, _bitsandbytes_layers(run.quantization, source, device))
     else:
         for layer in layers:
-            quantized_linear.quantize(layer, run.quantization)
+            quantized_linear.quantize(layer, run.quantization, source)
     weights.fill_in_weights(model, device)
     return workload
 
@@ -76,7 +78,7 @@ def _replace_layers(model: nn.Module, layers: list[Any], make: Callable[[Any], n
 
 
 def _bitsandbytes_layers(
-    quantization: Quantization, device: torch.device
+    quantization: Quantization, source: torch.dtype, device: torch.device
 ) -> Callable[[Any], nn.Module]:
     """Return a function that makes bitsandbytes' layer for a linear layer, with random weights."""
     import bitsandbytes
@@ -84,12 +86,12 @@ def _bitsandbytes_layers(
     bnb: Any = bitsandbytes.nn
 
     @cache  # drawing billions of numbers would take minutes
-    def random_weight(shape: torch.Size, dtype: torch.dtype) -> torch.Tensor:
-        return torch.empty(shape, dtype=dtype, device="cpu").normal_(0, weights.INITIAL_DEVIATION)
+    def random_weight(shape: torch.Size) -> torch.Tensor:
+        return torch.empty(shape, dtype=source, device="cpu").normal_(0, weights.INITIAL_DEVIATION)
 
     def make(layer: Any) -> Any:
         shape = quantized_linear.weight_shape(layer)
-        values = random_weight(shape, layer.weight.dtype)
+        values = random_weight(shape)
         empty = {"input_features": shape[1], "output_features": shape[0], "device": "meta"}
         # As when a checkpoint is loaded, a weight is quantized as it goes to the device.
         if quantization.bits == 8:

@@ -25,8 +25,8 @@ def weight_shape(layer: Any) -> torch.Size:
     return shape if isinstance(layer, nn.Linear) else torch.Size(shape[::-1])
 
 
-def quantize(layer: Any, quantization: Quantization) -> None:
-    """Replace the layer's weight and forward pass, in place."""
+def quantize(layer: Any, quantization: Quantization, source: torch.dtype) -> None:
+    """Replace the weight and forward pass in place. The weight is quantized from `source`."""
     shape = weight_shape(layer)
     count, new = layer.weight.numel(), partial(layer.weight.new_zeros, dtype=torch.uint8)
     blocks = -(-count // WEIGHT_BLOCK)
@@ -44,17 +44,20 @@ def quantize(layer: Any, quantization: Quantization) -> None:
             output = _Product8.apply(hidden, shape)
         else:
             cast = hidden.to(DTYPES[quantization.compute])
-            output = _Product4.apply(cast, shape, quantization).to(hidden.dtype)
+            output = _Product4.apply(cast, shape, source, quantization).to(hidden.dtype)
         return output
 
     layer.forward = forward
 
 
-def _dequantized(like: torch.Tensor, shape: torch.Size, double: bool) -> torch.Tensor:
+def _dequantized(
+    like: torch.Tensor, shape: torch.Size, source: torch.dtype, double: bool
+) -> torch.Tensor:
+    """A weight is unpacked to the type that it was quantized from, and only then cast."""
     scales = like.new_empty(shape.numel() // WEIGHT_BLOCK if double else 0, dtype=torch.float32)
-    weight = like.new_zeros(shape)
+    weight = like.new_zeros(shape, dtype=source)
     del scales
-    return weight
+    return weight.to(like.dtype)
 
 
 class _Product4(torch.autograd.Function):
@@ -62,15 +65,19 @@ class _Product4(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, hidden: torch.Tensor, shape: torch.Size, quantization: Quantization
+        ctx: Any,
+        hidden: torch.Tensor,
+        shape: torch.Size,
+        source: torch.dtype,
+        quantization: Quantization,
     ) -> Any:
-        ctx.weight = shape, quantization.double
+        ctx.weight = shape, source, quantization.double
         ctx.held = hidden.detach() if quantization.holds_inputs else None
         return nn.functional.linear(hidden, _dequantized(hidden, *ctx.weight))
 
     @staticmethod
-    def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None, None]:
-        return gradient @ _dequantized(gradient, *ctx.weight), None, None
+    def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None, None, None]:
+        return gradient @ _dequantized(gradient, *ctx.weight), None, None, None
 
 
 class _Product8(torch.autograd.Function):
