@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 Verdict = Literal["fits", "too_big", "unverified"]
-Basis = Literal["measured", "traced", "stand-in", "rules"]
+Basis = Literal["measured", "virtual", "traced", "stand-in", "rules"]
 Outcome = Literal["ok", "oom", "timeout", "error"]  # of a trial
 Ending = Literal["bracketed", "limit", "max-trials", "nothing-fits"]  # of a search
 

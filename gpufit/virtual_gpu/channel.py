@@ -1,0 +1,39 @@
+"""This process's line to gpufit: the orders that came, and what is to be said in return."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from gpufit.core.doubts import EVERYTHING, Direction, Doubt, Notes, Parts
+from gpufit.measure.virtual.protocol import PROGRESS, Orders, write_whole
+
+
+class Channel:
+    folder: Path
+    orders: Orders
+
+    def __init__(self) -> None:
+        self.notes = Notes()
+        self.world_size = 1
+        self.paged_bytes = 0  # optimizer state outside torch's allocator
+
+    def open(self, folder: Path) -> None:
+        self.folder, self.orders = folder, Orders.read(folder)
+
+    def show_progress(self, text: str) -> None:
+        write_whole(self.folder / PROGRESS, text)
+
+    def assume(self, message: str) -> None:
+        if message not in self.notes.assumptions:
+            self.notes.assumptions.append(message)
+
+    def warn(self, message: str) -> None:
+        if message not in self.notes.warnings:
+            self.notes.warnings.append(message)
+
+    def doubt(self, message: str, direction: Direction, parts: Parts = EVERYTHING) -> None:
+        if Doubt(message, direction, parts) not in self.notes.doubts:
+            self.notes.doubt(message, direction, parts)
+
+
+channel = Channel()

@@ -1,0 +1,1 @@
+"""The device that torch sees: plain CUDA tensors whose data pointers are made up."""
