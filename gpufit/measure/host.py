@@ -1,7 +1,8 @@
-"""The host's main memory, which a trial must not use up."""
+"""The host's main memory and temporary disk, which a trial must not use up."""
 
 from __future__ import annotations
 
+import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -30,6 +31,15 @@ class HostMemory:
 
     def is_running_out(self) -> bool:
         return available_bytes() < self._reserve
+
+
+class HostDisk:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._reserve = min(shutil.disk_usage(folder).free * RESERVE_SHARE, LARGEST_RESERVE)
+
+    def is_running_out(self) -> bool:
+        return shutil.disk_usage(self._folder).free < self._reserve
 
 
 def available_bytes() -> int:

@@ -63,14 +63,17 @@ class ProcessTree:
         except OSError as error:
             self._dismiss_guard()
             os.close(self._pipe)
-            message = f"{command[0]} cannot be started: {error.strerror}"
-            raise GpufitError(message, "Correct --run. It is not given to a shell.") from None
+            raise cannot_start(command[0], error.strerror) from None
         finally:
             os.close(write_end)
         assert self._guard.stdin
         self._guard.stdin.write(str(self._root.pid).encode())
         self._reader = threading.Thread(target=self._read, daemon=True)
         self._reader.start()
+
+    @property
+    def pid(self) -> int:
+        return self._root.pid
 
     def status(self) -> int | None:
         return self._root.poll()
@@ -99,6 +102,22 @@ def guard(mark: str, folder: str) -> None:
     """Clean up after a trial once stdin closes, which it does however gpufit ends."""
     root = sys.stdin.read()
     _kill_trial(mark, int(root) if root else None)
+    remove_folder(Path(folder))
+
+
+def cannot_start(program: str, reason: str | None) -> GpufitError:
+    message = f"{program} cannot be started: {reason}"
+    return GpufitError(message, "Correct --run. It is not given to a shell.")
+
+
+def remove_folder(folder: Path) -> None:
+    """Remove it even where a program has left folders that cannot be listed or changed."""
+    shutil.rmtree(folder, ignore_errors=True)
+    for top, names, _ in os.walk(folder):
+        for path in (Path(top, name) for name in names):
+            with suppress(OSError):
+                if not path.is_symlink():
+                    path.chmod(0o700)
     shutil.rmtree(folder, ignore_errors=True)
 
 

@@ -26,10 +26,19 @@ def start() -> None:
     if "GPUFIT_TRIAL" not in os.environ:
         return
     orders = json.loads(os.environ["GPUFIT_TRIAL"])
-    report, folder = Report(orders["folder"]), Path(orders["folder"]).parent
-    report.write(state="started")
     with suppress(OSError):  # if Linux must kill something for lack of memory, let it be this
         Path("/proc/self/oom_score_adj").write_text("1000")
+    if "tier" in orders:  # of the sandbox
+        from . import virtual
+
+        virtual.start(orders)
+    else:
+        _start_trial(orders)
+
+
+def _start_trial(orders: dict[str, Any]) -> None:
+    report, folder = Report(orders["folder"]), Path(orders["folder"]).parent
+    report.write(state="started")
     silence_trackers(folder)
     refuse_uploads(report)
     FileGuard(folder, orders["search_began"]).install()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from functools import partial, reduce, wraps
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,9 @@ from .report import Report
 # Methods of huggingface_hub's HfApi. Offline mode would stop downloads too.
 _UPLOADS = (
     "create_repo create_commit preupload_lfs_files upload_folder upload_large_folder create_branch "
-    "create_tag delete_repo create_bucket batch_bucket_files sync_bucket"
+    "create_tag delete_repo create_bucket batch_bucket_files sync_bucket upload_file delete_file "
+    "delete_files delete_folder delete_branch delete_tag move_repo super_squash_history "
+    "update_repo_settings update_repo_visibility create_discussion create_pull_request"
 ).split()
 
 
@@ -58,13 +61,45 @@ def _force_arguments(dotted_name: str, forced: dict[str, Any], module: Any) -> N
 
 
 def refuse_uploads(report: Report) -> None:
-    def refuse(name: str, *_: Any, **__: Any) -> None:
+    """Stop the trial at an upload."""
+
+    def refuse(hf_api: Any, name: str, /, *_: Any, **__: Any) -> None:
         report.write_and_wait(state="uploading", function=name)
 
+    _replace_uploads(refuse)
+
+
+def skip_uploads() -> None:
+    """Let an upload do nothing, and return what the caller needs to go on."""
+    _replace_uploads(_pretend_upload)
+
+
+def _replace_uploads(replacement: Callable[..., Any]) -> None:
     def replace_methods(module: Any) -> None:
         for name in _UPLOADS:
             for owner in (module.HfApi, module):  # the module has them too, already bound
                 if hasattr(owner, name):
-                    setattr(owner, name, partial(refuse, name))
+                    function = partial(replacement, module, name)
+                    setattr(owner, name, function if owner is module else staticmethod(function))
 
     after_import("huggingface_hub.hf_api", replace_methods)
+
+
+def _pretend_upload(hf_api: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    from concurrent.futures import Future  # it would slow the start of every process
+
+    result = None
+    if name == "create_repo":
+        repository = kwargs.get("repo_id") or args[0]
+        result = hf_api.RepoUrl(repository if "/" in repository else f"user/{repository}")
+    elif name.startswith(("upload_", "delete_f", "create_commit")):
+        commit = "0" * 40
+        url = f"{hf_api.HfApi().endpoint}/{kwargs.get('repo_id', 'user/model')}/commit/{commit}"
+        result = hf_api.CommitInfo(
+            commit_url=url, commit_message="", commit_description="", oid=commit
+        )
+    if not kwargs.get("run_as_future"):
+        return result
+    future: Future[Any] = Future()
+    future.set_result(result)
+    return future

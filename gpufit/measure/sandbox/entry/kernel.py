@@ -1,0 +1,28 @@
+"""Calls into Linux that Python's `os` lacks."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+# From asm-generic/unistd.h. Calls this new have one number on every architecture.
+_NUMBERS = {
+    "mount_setattr": 442,
+    "landlock_create_ruleset": 444,
+    "landlock_add_rule": 445,
+    "landlock_restrict_self": 446,
+}
+
+
+def call(name: str, *arguments: int | bytes | None) -> int:
+    """Return the result of a function of libc, or of a system call that older ones lack."""
+    values = [ctypes.c_long(value) if isinstance(value, int) else value for value in arguments]
+    if name in _NUMBERS:
+        result = _libc.syscall(ctypes.c_long(_NUMBERS[name]), *values)
+    else:
+        result = getattr(_libc, name)(*values)
+    if result < 0:
+        raise OSError(ctypes.get_errno(), f"{name}: {os.strerror(ctypes.get_errno())}")
+    return int(result)
