@@ -20,7 +20,7 @@ def show_matrix(by_config: Sequence[Sequence[Estimate]]) -> None:
     """A row for each config. Assumptions are left to `estimate` of a single one."""
     first, results = by_config[0], [result for row in by_config for result in row]
     rows = [header("MiB required", *(r.target for r in first)), _budgets(first)]
-    rows += [[str(row[0].config), *map(_cell, row)] for row in by_config]
+    rows += [[render.subject(row[0]), *map(_cell, row)] for row in by_config]
     say_grid(rows)
     warnings = [
         f"{row[0].config}: {text}" if len(by_config) > 1 else text

@@ -1,9 +1,11 @@
 from __future__ import annotations
 
+import shutil
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument
+from typer import Argument, Option
 
 import gpufit
 from gpufit.cli import options, render
@@ -14,16 +16,32 @@ from gpufit.estimation.tracer import one_worker
 EXAMPLES = options.examples(
     "gpufit estimate train.yaml --gpu rtx-3060",
     "gpufit estimate small.yaml large.yaml --gpu 4050 --gpu t4",
+    'gpufit estimate train.yaml --gpu t4 --run "python train.py --config {config}"',
+    "gpufit estimate --gpu t4 --virtual -- python train.py --batch-size 64",
 )
 
 
 def run(
     configs: Annotated[
-        list[Path], Argument(metavar="CONFIG...", help="Training configs.", readable=False)
+        list[str],
+        Argument(
+            metavar="CONFIG...", help="Training configs; with --virtual, a script or command."
+        ),
     ],
     *,
     gpus: options.Gpus = None,
     budget: options.Budget,
+    run: Annotated[
+        str | None,
+        Option(metavar="COMMAND", help='Run this on a virtual GPU: "python train.py {config}".'),
+    ] = None,
+    virtual: Annotated[
+        bool, Option("--virtual", help="Run the script, or the command after --, on a virtual GPU.")
+    ] = False,
+    virtual_gpu: options.VirtualGpu,
+    timeout: Annotated[
+        float, Option(metavar="SECONDS", help="The longest that a virtual run may take.")
+    ] = gpufit.SearchOptions.timeout,
     reading: options.Reading,
     model: options.Model,
     as_json: options.Json = False,
@@ -33,14 +51,18 @@ def run(
     Several configs or GPUs give a matrix. Exits with 1 if any is too big, or else with 3 if any
     could not be verified.
     """
+    is_command = len(configs) > 1 and not Path(configs[0]).exists() and shutil.which(configs[0])
+    inputs: Sequence[str | list[str]] = [configs] if virtual or is_command else configs
+    arguments = budget | reading | model | virtual_gpu
+    arguments |= {"run": run, "virtual": virtual, "timeout": timeout}
     with one_worker(), showing_progress() as progress:
         by_config = [
-            gpufit.estimate(config, gpu=gpus or [], progress=progress, **budget, **reading, **model)
-            for config in configs
+            gpufit.estimate(given, gpu=gpus or [], progress=progress, **arguments)
+            for given in inputs
         ]
     results = [result for row in by_config for result in row]
     if as_json:
-        print_json(results if len(configs) > 1 or len(gpus or []) > 1 else results[0])
+        print_json(results if len(inputs) > 1 or len(gpus or []) > 1 else results[0])
     elif len(results) > 1:
         show_matrix(by_config)
     else:

@@ -73,6 +73,16 @@ def model(
     return locals()
 
 
+def virtual_gpu(
+    online: Annotated[bool, Option("--online", help="Let a virtual run use the network.")] = False,
+    num_gpus: Annotated[
+        int | None, Option(metavar="N", help="How many of these GPUs a virtual run sees (1).")
+    ] = None,
+) -> Arguments:
+    return locals()
+
+
+VirtualGpu = Annotated[Arguments, virtual_gpu]
 Budget = Annotated[Arguments, budget]
 Reading = Annotated[Arguments, reading]
 Model = Annotated[Arguments, model]

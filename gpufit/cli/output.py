@@ -9,7 +9,7 @@ import sys
 import textwrap
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 # Text, or text with a Rich style.
 Piece = str | tuple[str, str]
+
+MOST_STAGES = 30
 
 _GLUE = "\N{NO-BREAK SPACE}"
 
@@ -116,12 +118,20 @@ def print_json(value: object) -> None:
 
 @contextmanager
 def showing_progress(spinner: bool = True) -> Iterator[Callable[[str], None]]:
-    """On stderr: a spinner on a terminal, and elsewhere one line when the slow work starts."""
+    """On stderr: a spinner on a terminal, and elsewhere one line for each stage of the work."""
     if not (spinner and sys.stderr.isatty()):
-        announce = cache(lambda: say("Tracing the model...", to_stderr=True))
-        yield lambda _: announce()
+        yield partial(_announce, set())
         return
     from rich.text import Text
 
     with _console(to_stderr=True).status("Reading the config", spinner="line") as status:
         yield lambda text: status.update(Text(_visible(text)))
+
+
+def _announce(stages: set[str], text: str) -> None:
+    """Texts that differ only in their numbers are of one stage, and so are all traces."""
+    text = "Tracing the model" if text.startswith("Tracing") else text
+    stage = re.sub(r"\d[\d,.]*", "", text)
+    if stage not in stages and len(stages) < MOST_STAGES:
+        stages.add(stage)
+        say(f"{text}...", to_stderr=True)

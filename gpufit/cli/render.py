@@ -15,10 +15,14 @@ BAR_WIDTH = 24
 _VERDICT_STYLES = {"fits": "green", "too_big": "red", "unverified": "yellow"}
 
 
+def subject(result: Estimate | SearchResult) -> str:
+    return getattr(result, "command", None) or str(result.config)
+
+
 def heading(result: Estimate | SearchResult) -> None:
     size = f"{result.budget_mib:,} MiB"
     budget = "" if size in result.target else f" (budget {size})"
-    say((str(result.config), "bold"), f" on {result.target}{budget}")
+    say((subject(result), "bold"), f" on {result.target}{budget}")
 
 
 def verdict(result: Estimate, with_basis: bool = True) -> tuple[str, str]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
@@ -37,7 +37,7 @@ class Memory:
 
 @dataclass(frozen=True)
 class Estimate:
-    config: Path
+    config: Path | None  # None for a command
     target: str
     verdict: Verdict
     basis: Basis
@@ -45,6 +45,7 @@ class Estimate:
     memory: Memory | None
     assumptions: list[str]
     warnings: list[str]
+    command: str | None = field(default=None, kw_only=True)  # quoted for the shell; None for a file
 
 
 @dataclass(frozen=True)
@@ -102,6 +103,7 @@ class SearchResult:
 class Optimization(Estimate):
     """The estimate of the optimized config, or of the original where nothing fits."""
 
+    config: Path
     before: Memory | None
     output: Path | None  # None for a dry run, or where nothing fits
     changes: list[Change]

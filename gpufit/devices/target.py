@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gpufit.core.hardware import Hardware
 
@@ -40,6 +40,9 @@ class Target:
     @property
     def hardware(self) -> Hardware:
         return Hardware(self.capability, self.label)
+
+    def with_warning(self, warning: str) -> Target:
+        return replace(self, warnings=(warning, *self.warnings))
 
     @property
     def kind(self) -> str:

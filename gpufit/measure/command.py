@@ -11,9 +11,11 @@ from pathlib import Path
 from gpufit.config.config import Config
 from gpufit.config.references import leaves
 from gpufit.core.errors import GpufitError
+from gpufit.core.text import as_argument
 from gpufit.documents import KeyPath
 
 PLACEHOLDER = "{config}"
+BATCH = "{batch}"
 
 _LAUNCHERS = """torchrun torch.distributed.run torch.distributed.launch accelerate deepspeed
 accelerate.commands.launch deepspeed.launcher.runner""".split()
@@ -22,29 +24,39 @@ _RANKS = re.compile(r"--(?:nproc[-_]per[-_]node|num[-_]gpus|num[-_]processes)[= 
 _WORKERS = re.compile(r"(dataloader|loader)?(num|n)?workers")
 
 
-def split_command(command: str | Sequence[str]) -> list[str]:
+def split_command(command: str | Sequence[str], *, virtual: bool = False) -> list[str]:
+    """A virtual run finds each candidate at the config's own path, and needs no placeholder."""
     try:
         words = shlex.split(command, posix=os.name != "nt") if isinstance(command, str) else command
     except ValueError as error:
         raise GpufitError(f"--run cannot be split: {error}", "Check its quotes.") from None
     words = [word.strip('"') if os.name == "nt" else word for word in words]
-    if not any(PLACEHOLDER in word for word in words):
-        raise GpufitError(
-            f"--run has no {PLACEHOLDER}, so the command would never see a trial's batch",
-            f'Put it where the path goes: --run "python train.py --config {PLACEHOLDER}"',
-        )
+    if not (virtual and words) and not any(PLACEHOLDER in w or BATCH in w for w in words):
+        raise no_placeholder()
     if operators := {"&&", "||", "|", ";", ">", "<"}.intersection(words):
         hint = "Put the steps in a script, and run that."
         raise GpufitError(f"--run is not given to a shell, so {min(operators)} means nothing", hint)
     return words
 
 
-def starts_ranks(words: list[str]) -> bool:
+def no_placeholder(finding: str = "") -> GpufitError:
+    return GpufitError(
+        f"--run has no {PLACEHOLDER}{finding}, so the command would never see a trial's batch",
+        f'Put it where the path goes: --run "python train.py --config {PLACEHOLDER}"',
+    )
+
+
+def filled_in(words: Sequence[str], config: Path, micro_batch: int | None) -> list[str]:
+    path = as_argument(str(config))
+    return [word.replace(BATCH, str(micro_batch)).replace(PLACEHOLDER, path) for word in words]
+
+
+def starts_ranks(words: Sequence[str]) -> bool:
     is_launcher = any(Path(word).name.removesuffix(".exe") in _LAUNCHERS for word in words)
     return is_launcher or any(re.match("--nproc[-_]per[-_]node", word) for word in words)
 
 
-def stated_ranks(words: list[str]) -> int | None:
+def stated_ranks(words: Sequence[str]) -> int | None:
     """Return the number of processes that the command tells its launcher to start."""
     found = _RANKS.search(" ".join(words)) if starts_ranks(words) else None
     return int(found[1]) if found else None

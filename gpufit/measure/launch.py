@@ -176,9 +176,14 @@ def _host_ran_out(orders: Orders) -> Measurement:
     return Measurement("error", host_ran_out=True, problem=problem, hint=hint)
 
 
+def last_lines(output: str) -> str:
+    """Return the end of the program's own output, without what its launcher adds."""
+    own = _LAUNCHER.split(output)[0].strip() or output.strip()
+    return "\n".join(own.splitlines()[-SHOWN_LINES:])[-2000:]
+
+
 def _failed(status: int | None, reports: Reports, output: str, orders: Orders) -> Measurement:
     steps = max((report.get("steps", 0) for report in reports), default=0)
-    last_lines = "\n".join(_LAUNCHER.split(output)[0].strip().splitlines()[-SHOWN_LINES:])[-2000:]
     if status and shows_out_of_memory(output, orders.smaller_batch_passed):
         return Measurement("oom")
     if status and shows_host_out_of_memory(output):
@@ -187,7 +192,7 @@ def _failed(status: int | None, reports: Reports, output: str, orders: Orders) -
         problem = "the trial was killed, perhaps by the system for lack of main memory"
         return Measurement("error", problem=problem, hint="A lower --max avoids large batches.")
     if status:
-        problem = f"the trial ended with status {status}:\n{last_lines}".removesuffix(":\n")
+        problem = f"the trial ended with status {status}:\n{last_lines(output)}".removesuffix(":\n")
         return Measurement("error", problem=problem, hint="This is not a lack of GPU memory.")
     if not reports and (status == 0 or orders.timeout > HANDSHAKE_SECONDS):
         problem = "the command started no Python that loaded gpufit's hook"

@@ -1,15 +1,17 @@
-"""How to search."""
+"""How to search, and how to run a program on the virtual GPU."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 from gpufit.config.hints import check_name
 from gpufit.core.errors import GpufitError
 
 LARGEST_BATCH = 1 << 20
+TIMEOUT_SECONDS = 600
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,7 +28,7 @@ class SearchOptions:
     threshold: float = 0.05
     max_trials: int = 30
     steps: int = 2
-    timeout: float = 600
+    timeout: float = TIMEOUT_SECONDS
     ddp: bool = False
     fastest: bool = False
 
@@ -40,8 +42,7 @@ class SearchOptions:
                 raise GpufitError(f"{option} is {value}", f"Give {floor} or more.")
         if not 0 <= self.threshold < 1:
             raise GpufitError(f"--threshold is {self.threshold}", "Give 0 or more, and under 1.")
-        if not self.timeout > 0:
-            raise GpufitError(f"--timeout is {self.timeout}", "Give a number of seconds above 0.")
+        _check_timeout(self.timeout)
         if self.stage == "eval" and (self.run or self.fastest):
             raise GpufitError(
                 "--stage eval goes with neither --run nor --fastest",
@@ -52,3 +53,30 @@ class SearchOptions:
     def sizes(self) -> range:
         limits = [limit for limit in (self.max, self.dataset_size, LARGEST_BATCH) if limit]
         return range(self.min, min(limits) + 1)
+
+
+@dataclass(frozen=True)
+class VirtualOptions:
+    online: bool
+    num_gpus: int | None  # None: as many as the command's launcher asks for
+    timeout: float
+    models_dir: str | Path | None
+    progress: Callable[[str], None] | None
+
+    def __post_init__(self) -> None:
+        _check_timeout(self.timeout)
+        if self.num_gpus is not None and self.num_gpus < 1:
+            raise GpufitError(f"--num-gpus is {self.num_gpus}", "Give 1 or more.")
+
+    def check_unused(self) -> None:
+        """For an answer that rests on no virtual run."""
+        hint = 'Give the command, as in --run "python train.py {config}", without --search.'
+        if (self.num_gpus or 1) > 1:
+            raise GpufitError("--num-gpus above 1 needs a run on the virtual GPU", hint)
+        if self.online:
+            raise GpufitError("--online is for a run on the virtual GPU", hint)
+
+
+def _check_timeout(seconds: float) -> None:
+    if not seconds > 0:
+        raise GpufitError(f"--timeout is {seconds}", "Give a number of seconds above 0.")

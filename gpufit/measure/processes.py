@@ -8,7 +8,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -82,6 +82,12 @@ class ProcessTree:
     def output(self) -> str:
         return self._tail.decode(errors="replace")
 
+    def members(self) -> set[psutil.Process]:
+        return _members(self._mark, self._root.pid)
+
+    def kill_all_but(self, spared: Set[psutil.Process]) -> None:
+        _kill_trial(self._mark, self._root.pid, spared)
+
     def kill(self) -> None:
         _kill_trial(self._mark, self._root.pid)
         self._root.wait()
@@ -121,10 +127,10 @@ def remove_folder(folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
 
 
-def _kill_trial(mark: str, root: int | None) -> None:
+def _kill_trial(mark: str, root: int | None, spared: Set[psutil.Process] = frozenset()) -> None:
     """All are suspended first, so that none sees another die and reacts to it."""
     members: set[psutil.Process] = set()
-    while new := _members(mark, root) - members:
+    while new := _members(mark, root) - members - spared:
         members |= new
         for process in new:
             with suppress(psutil.Error):

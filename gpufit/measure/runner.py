@@ -22,7 +22,7 @@ from gpufit.dialects.describe import describe
 from gpufit.dialects.dialect import Setup
 from gpufit.documents import dotted
 from gpufit.estimation.evaluator import TraceEvaluator
-from gpufit.measure.command import PLACEHOLDER, split_command, starts_ranks, stated_ranks
+from gpufit.measure.command import filled_in, split_command, starts_ranks, stated_ranks
 from gpufit.measure.gpus import visible_devices
 from gpufit.measure.launch import Orders, launch
 from gpufit.measure.options import SearchOptions
@@ -103,8 +103,9 @@ class TrialRunner:
 
         def prepare(folder: Path) -> list[str]:
             path = write_trial_config(setup, folder)
-            words = split_command(self.options.run or "")
-            return [word.replace(PLACEHOLDER, str(path)) for word in words]
+            return filled_in(
+                split_command(self.options.run or ""), path, setup.settings.micro_batch
+            )
 
         # The command is stopped before it evaluates.
         eval_key = setup.keys.slot("eval_batch") if batch.eval_sizes(setup) else None

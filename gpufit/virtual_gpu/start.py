@@ -10,6 +10,7 @@ from types import ModuleType
 
 from gpufit.measure.hook.gpufit_hook.imports import after_import
 from gpufit.virtual_gpu.channel import channel
+from gpufit.virtual_gpu.forks import fork_at_config
 from gpufit.virtual_gpu.libraries import ADAPTERS
 
 
@@ -17,6 +18,7 @@ def start(folder: Path) -> None:
     if os.environ.get("LOCAL_RANK", "0") not in ("0", "-1"):
         os._exit(0)  # the first rank stands for all
     channel.open(folder)
+    fork_at_config(folder)
     after_import("torch", _bring_up)
     for module, adapter in ADAPTERS:
         after_import(module, partial(_adapt, adapter))

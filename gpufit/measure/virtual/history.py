@@ -1,0 +1,112 @@
+"""Run a config's candidates, each at most once, and as briefly as is sound."""
+
+from __future__ import annotations
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from gpufit.config.config import Config
+from gpufit.config.references import leaves
+from gpufit.core.errors import GpufitError
+from gpufit.dialects.dialect import Setup
+from gpufit.documents import KeyPath
+from gpufit.estimation.trace import TRACED_MICRO_BATCHES
+from gpufit.measure.command import BATCH, PLACEHOLDER, filled_in, no_placeholder
+from gpufit.measure.virtual.candidates import files_of
+from gpufit.measure.virtual.runner import Observation, ProgramError, VirtualRunner
+from gpufit.measure.virtual.scaling import with_waiting_inputs
+from gpufit.planning.levers import batch
+
+Family = frozenset[tuple[KeyPath, str]]
+
+_SIZES = ("micro_batch", "global_batch", "accumulation", "eval_batch")
+_ABOUT_THE_BATCH = re.compile("batch_?size|accum", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Record:
+    setup: Setup
+    seen: Observation
+    accumulation: int  # as it was run
+
+
+def family_of(setup: Setup) -> Family:
+    """Returns what is the same for configs that differ only in their batch sizes."""
+    sizes = {*map(setup.keys.slot, _SIZES), *setup.settings.other_batches}
+    return frozenset(
+        (key, repr(value))
+        for key, value in leaves(setup.config.data)
+        if key not in sizes and not _ABOUT_THE_BATCH.search(str(key[-1]))
+    )
+
+
+class History:
+    def __init__(self, runner: VirtualRunner, original: Config) -> None:
+        self.runner, self._original = runner, original
+        self.families: dict[Family, list[Record]] = {}
+        self._outcomes: dict[object, Observation | ProgramError] = {}
+        self._records: dict[str, Record] = {}
+        self._may_shorten = True
+
+    def known(self, setup: Setup) -> Record | None:
+        return self._records.get(repr(setup.config.data))
+
+    def run(self, setup: Setup) -> Record:
+        """Raises ProgramError if the program fails with this config."""
+        if record := self.known(setup):
+            return record
+        settings = setup.settings
+        record = self._shortened(setup) or Record(
+            setup, self.observe(setup.config, settings.micro_batch), settings.accumulation
+        )
+        self._records[repr(setup.config.data)] = record
+        self.families.setdefault(family_of(setup), []).append(record)
+        return record
+
+    def observe(self, config: Config, micro_batch: int | None) -> Observation:
+        """Returns the run of exactly this text."""
+        path, given = self._original.document.path, self.runner.program.words
+        words, files = filled_in(given, path, micro_batch), files_of(config, self._original)
+        key = (*words, *files.values())
+        if key not in self._outcomes:
+            try:
+                self._outcomes[key] = self.runner.observe(words, files)
+            except ProgramError as error:
+                self._outcomes[key] = error
+        outcome = self._outcomes[key]
+        if isinstance(outcome, ProgramError):
+            raise outcome
+        is_named = any(mark in word for word in given for mark in (PLACEHOLDER, BATCH))
+        if not is_named and not outcome.opened_config:
+            raise no_placeholder(", and the program does not open the config")
+        return outcome
+
+    def _shortened(self, setup: Setup) -> Record | None:
+        """Returns a run with two passes to a step, if it shows that it can stand for more."""
+        settings, short = setup.settings, None
+        waiting = settings.accumulation - TRACED_MICRO_BATCHES
+        if waiting > 0 and self._may_shorten:
+            with suppress(GpufitError):
+                short = batch.at_size(setup, settings.micro_batch, self.runner.orders.gpus)
+        if short is None or short.settings.accumulation != TRACED_MICRO_BATCHES:
+            return None
+        try:
+            seen = self.observe(short.config, settings.micro_batch)
+        except ProgramError as error:
+            if self._records or not error.attempt.may_be_from_a_guess:
+                raise
+            self._may_shorten = False
+            return None
+        found = seen.findings
+        is_whole = any(shape[:1] == (settings.micro_batch,) for shape in found.input_shapes)
+        if found.passes_per_step != TRACED_MICRO_BATCHES or not is_whole:
+            self._may_shorten = False
+            return None
+        if found.prefetches:
+            found = replace(found, trace=with_waiting_inputs(found.trace, waiting))
+        note = (
+            f"The {settings.accumulation} passes of a step were run as 2: later ones repeat those."
+        )
+        notes = replace(seen.notes, assumptions=[*seen.notes.assumptions, note])
+        return Record(setup, replace(seen, findings=found, notes=notes), TRACED_MICRO_BATCHES)

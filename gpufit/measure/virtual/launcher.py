@@ -1,0 +1,108 @@
+"""Start the program in the sandbox, or fork it if it is waiting, and follow it to its end."""
+
+from __future__ import annotations
+
+import tempfile
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+from gpufit.core.redaction import redacted
+from gpufit.measure.command import BATCH
+from gpufit.measure.processes import remove_folder
+from gpufit.measure.sandbox import Sandbox
+from gpufit.measure.virtual.attempt import Attempt
+from gpufit.measure.virtual.hub import HubBroker
+from gpufit.measure.virtual.program import Program
+from gpufit.measure.virtual.protocol import FINDINGS, PROGRESS, Findings, Orders
+from gpufit.measure.virtual.session import Session
+from gpufit.models.lookup import models_directory
+
+POLL_SECONDS = 0.02
+
+Files = Mapping[Path, bytes]  # what the program finds at these paths
+
+
+@contextmanager
+def launching(program: Program) -> Iterator[Launcher]:
+    folder = Path(tempfile.mkdtemp(prefix="gpufit-"))
+    try:
+        launcher = Launcher(program, Sandbox(folder, online=program.options.online))
+        try:
+            yield launcher
+        finally:
+            launcher.stop()
+    finally:
+        remove_folder(folder)
+
+
+class Launcher:
+    def __init__(self, program: Program, sandbox: Sandbox) -> None:
+        self.program, self.sandbox = program, sandbox
+        self.may_fork = not any(BATCH in word for word in program.words)
+        self._hub = HubBroker(sandbox.shared, models_directory(program.options.models_dir))
+        self._session: Session | None = None
+        self._started_with: object = None
+        self._runs = 0
+
+    def launch(self, words: Sequence[str], files: Files, orders: Orders, timeout: float) -> Attempt:
+        self._runs += 1
+        session = self._begin(words, files, orders)
+        started, stage, problem = time.monotonic(), "", None
+        while True:
+            status, findings = session.status(), Findings.read(self.sandbox.shared)
+            seconds = time.monotonic() - started
+            is_over = findings is not None and findings.ending not in ("running", "exited")
+            if is_over or status is not None or seconds > timeout:
+                break
+            if problem := self.sandbox.problem():
+                break
+            self._hub.serve()
+            with suppress(OSError):
+                if stage != (stage := (self.sandbox.shared / PROGRESS).read_text("utf-8")):
+                    self._say(stage)
+            time.sleep(POLL_SECONDS)
+        if not session.end_run():
+            self.stop()
+        return Attempt(
+            findings,
+            status,
+            session.output,
+            seconds,
+            stage,
+            is_hooked=session.is_hooked,
+            is_forked=session.is_forked,
+            opened_config=session.opened_config,
+            timed_out=status is None and not is_over and not problem,
+            problem=problem,
+        )
+
+    def stop(self) -> None:
+        if self._session:
+            self._session.kill()
+        self._session = None
+
+    def _begin(self, words: Sequence[str], files: Files, orders: Orders) -> Session:
+        # Libraries note what kind of GPU there is as they are imported.
+        device = replace(orders, cap_bytes=None, reversed_branches=(), steers_loaders=True)
+        is_same = self.may_fork and self._started_with == (words, device)
+        if not (self._session and is_same and self._session.undo()):
+            self.stop()
+        for name in (FINDINGS, PROGRESS):
+            (self.sandbox.shared / name).unlink(missing_ok=True)
+        for path, content in files.items():
+            self.sandbox.show(path, content)
+        orders.write(self.sandbox.shared)
+        if self._session:
+            self._session.fork()
+        else:
+            self._say("starting the program")
+            self._session = Session(self.sandbox, words, [*files], self.may_fork)
+            self._started_with = words, device
+        return self._session
+
+    def _say(self, stage: str) -> None:
+        if progress := self.program.options.progress:
+            progress(f"Virtual run {self._runs}: {redacted(stage, self.program.secrets)}")
