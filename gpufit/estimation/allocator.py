@@ -97,14 +97,14 @@ class Allocator:
         else:
             size = round_up(request, SEGMENT_STEP)
         if self.capacity is not None and self.reserved + size > self.capacity:
-            self._release_unused_segments()
+            self.empty_cache()
             if self.reserved + size > self.capacity:
                 raise OutOfMemory
         self.reserved += size
         self.peak_reserved = max(self.peak_reserved, self.reserved)
         return Block(self.place(size), size, small)
 
-    def _release_unused_segments(self) -> None:
+    def empty_cache(self) -> None:
         for pool in self._pools.values():
             kept = [entry for entry in pool if entry[2].before or entry[2].after]
             self.reserved -= sum(entry[0] for entry in pool) - sum(entry[0] for entry in kept)

@@ -31,7 +31,10 @@ class Kernels:
     efficient_groups: bool = False
 
     @classmethod
-    def of(cls, capability: tuple[int, int], *, flash: bool) -> Kernels:
+    def of(
+        cls, capability: tuple[int, int], *, flash: bool, torch: tuple[int, int] | None = None
+    ) -> Kernels:
+        """`torch` is its release, if not the one that is installed beside gpufit."""
         major, minor = capability
         return cls(
             ampere=major >= 8,
@@ -40,7 +43,7 @@ class Kernels:
             flash_wide_heads=major >= 8 and major != 12 and not (major == 8 and minor >= 6),
             # torch's CublasHandlePool.cpp
             cublas_workspace_bytes=32 * MIB if major in (9, 10, 12) else 8 * MIB + MIB // 8,
-            efficient_groups=not older_than("torch", 2, 14),
+            efficient_groups=torch >= (2, 14) if torch else not older_than("torch", 2, 14),
         )
 
 

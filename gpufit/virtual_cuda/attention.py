@@ -36,9 +36,12 @@ def choose_backend(
     inputs = query, key, value
     if not _has_fused_layout(inputs, mask) or not _has_fused_heads(kernels, inputs, enable_gqa):
         return "math"
-    if mask is None and _suits_flash(kernels, inputs, dropout, causal):
+    switches = torch.backends.cuda  # a program can turn a kernel off with `sdpa_kernel`
+    may_flash = mask is None and switches.flash_sdp_enabled()
+    if may_flash and _suits_flash(kernels, inputs, dropout, causal):
         return "flash"
-    return "efficient" if _suits_efficient(kernels, inputs) else "math"
+    is_efficient = switches.mem_efficient_sdp_enabled() and _suits_efficient(kernels, inputs)
+    return "efficient" if is_efficient else "math"
 
 
 def _has_fused_layout(inputs: Inputs, mask: torch.Tensor | None) -> bool:

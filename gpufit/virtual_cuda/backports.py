@@ -2,16 +2,26 @@
 
 from __future__ import annotations
 
+import importlib
 from typing import Any
 
 import torch
-import torch._dynamo  # any optimizer imports it, and in torch 2.6 that fails on the meta device
 from torch.utils import checkpoint
 
 from gpufit.core.units import round_up
 
 
 def install(library: torch.library.Library) -> None:
+    # Any optimizer imports it, and in torch 2.6 that fails on the meta device.
+    importlib.import_module("torch._dynamo")
+    add_meta_kernels(library)
+    try:
+        checkpoint._get_device_module("meta")
+    except AttributeError:  # it looks for the like of torch.cuda, to save its random state
+        torch.meta = torch.device("meta")  # type: ignore[attr-defined]
+
+
+def add_meta_kernels(library: torch.library.Library) -> None:
     for name, kernel in [
         ("_scaled_dot_product_flash_attention", _flash),
         ("_scaled_dot_product_efficient_attention", _efficient),
@@ -21,10 +31,6 @@ def install(library: torch.library.Library) -> None:
     ]:
         if not torch._C._dispatch_has_kernel_for_dispatch_key(f"aten::{name}", "Meta"):
             library.impl(name, kernel, "Meta")
-    try:
-        checkpoint._get_device_module("meta")
-    except AttributeError:  # it looks for the like of torch.cuda, to save its random state
-        torch.meta = torch.device("meta")  # type: ignore[attr-defined]
 
 
 def _in_place(*_: Any, **__: Any) -> None:

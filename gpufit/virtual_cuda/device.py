@@ -33,7 +33,7 @@ def install() -> None:
     _library.impl("log_softmax.int", _softmax(aten._log_softmax), "AutogradMeta")
     backports.install(_library)
     autocast.install(_library)
-    recurrent.install(_library)
+    recurrent.install(_library, "AutogradMeta")
     values.keep_literals()
     values.assume_finite()
     _allow_multi_tensor_kernels()

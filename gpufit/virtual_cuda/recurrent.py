@@ -15,10 +15,10 @@ GATES = {"lstm": 4, "gru": 3, "rnn_tanh": 1, "rnn_relu": 1}
 STATES = 3
 
 
-def install(library: torch.library.Library) -> None:
+def install(library: torch.library.Library, key: str) -> None:
     for name, gates in GATES.items():
-        library.impl(f"{name}.input", _kernel(gates, packed=False), "AutogradMeta")
-        library.impl(f"{name}.data", _kernel(gates, packed=True), "AutogradMeta")
+        library.impl(f"{name}.input", _kernel(gates, packed=False), key)
+        library.impl(f"{name}.data", _kernel(gates, packed=True), key)
 
 
 def _kernel(gates: int, packed: bool) -> Callable[..., tuple[torch.Tensor, ...]]:
@@ -26,8 +26,9 @@ def _kernel(gates: int, packed: bool) -> Callable[..., tuple[torch.Tensor, ...]]
         start, weights, _, layers, _, trains, both_ways = args[packed : packed + 7]
         states = list(start) if isinstance(start, (list, tuple)) else [start]
         tensors = [inputs, *states, *weights]
-        if torch.is_autocast_enabled("cpu"):
-            tensors = [tensor.to(torch.get_autocast_dtype("cpu")) for tensor in tensors]
+        autocast = "cuda" if inputs.is_cuda else "cpu"  # meta tensors borrow the CPU's
+        if torch.is_autocast_enabled(autocast):
+            tensors = [tensor.to(torch.get_autocast_dtype(autocast)) for tensor in tensors]
         directions = 2 if both_ways else 1
         units = inputs.shape[:-1].numel() * layers * directions * states[-1].shape[-1]
         sizes = units * (gates + STATES), directions * states[0].shape[-1], len(states)

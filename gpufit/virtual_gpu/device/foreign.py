@@ -1,0 +1,88 @@
+"""Keep made-up pointers from native code that torch's dispatcher does not know of."""
+
+from __future__ import annotations
+
+import ctypes
+import mmap
+from functools import wraps
+from importlib.machinery import ExtensionFileLoader
+from pathlib import Path
+from types import BuiltinFunctionType, ModuleType
+from typing import Any
+
+from gpufit.virtual_gpu.channel import channel
+from gpufit.virtual_gpu.device import kernels
+from gpufit.virtual_gpu.device.tensors import memory_at, memory_of, on_gpu
+
+_HEADER_BYTES = 8 << 20  # a library names those that it needs within this much of its start
+
+
+def install() -> None:
+    execute, load = ExtensionFileLoader.exec_module, ctypes.CDLL.__init__
+
+    def execute_and_guard(loader: ExtensionFileLoader, module: ModuleType) -> None:
+        execute(loader, module)
+        if _links_to_torch(loader.path):
+            _guard_extension(module)
+            kernels.take_over_extensions()
+
+    def load_and_guard(library: Any, name: Any, *args: Any, **kwargs: Any) -> None:
+        load(library, name, *args, **kwargs)
+        _guard_library(library)
+        if name and Path(name).is_file() and _links_to_torch(name):  # as torch.ops.load_library
+            kernels.take_over_extensions()
+
+    ExtensionFileLoader.exec_module = execute_and_guard  # type: ignore[method-assign, assignment]
+    ctypes.CDLL.__init__ = load_and_guard  # type: ignore[method-assign, assignment]
+
+
+def _links_to_torch(path: str) -> bool:
+    with (
+        Path(path).open("rb") as file,
+        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
+    ):
+        return any(data.find(name, 0, _HEADER_BYTES) >= 0 for name in (b"libc10", b"libtorch"))
+
+
+def _guard_extension(module: ModuleType) -> None:
+    def guarded(function: Any) -> Any:
+        @wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            tensors = on_gpu((args, tuple(kwargs.values())))
+            if not tensors:
+                return function(*args, **kwargs)
+            for tensor in tensors:
+                memory_of(tensor).forget()
+            return _skip(f"{module.__name__}.{function.__name__}")
+
+        return call
+
+    for name, value in list(vars(module).items()):
+        if isinstance(value, BuiltinFunctionType):
+            setattr(module, name, guarded(value))
+
+
+def _guard_library(library: Any) -> None:
+    plain = library._FuncPtr
+
+    def call(function: Any, *args: Any) -> Any:
+        if not forget_pointed_at(args):
+            return plain.__call__(function, *args)
+        return _skip(getattr(function, "__name__", library._name)) or 0
+
+    fields = {"_flags_": plain._flags_, "_restype_": plain._restype_, "__call__": call}
+    library._FuncPtr = type(plain)("_FuncPtr", (plain,), fields)
+
+
+def forget_pointed_at(args: tuple[Any, ...]) -> bool:
+    """Take the contents behind made-up pointers as overwritten. Returns whether there were any."""
+    numbers = [arg.value if isinstance(arg, ctypes._SimpleCData) else arg for arg in args]
+    memories = [memory for n in numbers if type(n) is int and (memory := memory_at(n))]
+    for memory in memories:
+        memory.forget()
+    return bool(memories)
+
+
+def _skip(name: str) -> None:
+    channel.skipped_native_code = True
+    channel.doubt(f"The native function {name} was not run, so its memory is missed.", "adds")

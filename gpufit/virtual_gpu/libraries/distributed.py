@@ -1,0 +1,138 @@
+"""Let one rank stand for all: any process group becomes torch's fake one, which never waits."""
+
+from __future__ import annotations
+
+import inspect
+import os
+import sys
+from functools import wraps
+from types import ModuleType
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from gpufit.virtual_cuda.tensors import map_tensors
+from gpufit.virtual_gpu.channel import channel
+
+
+def adapt(_: ModuleType) -> None:
+    _adapt_data_parallel()
+    if not dist.is_available():
+        return
+    replacements = {
+        "init_process_group": _with_fake_backend(dist.init_process_group),
+        "new_group": _without_backend(dist.new_group),
+        "is_nccl_available": lambda: True,
+        "get_backend": lambda group=None: dist.Backend.NCCL,
+        "monitored_barrier": _nothing,
+        "broadcast_object_list": _nothing,
+        "all_gather_object": _gather_objects,
+        "gather_object": lambda obj, object_gather_list=None, *_, **__: _gather_objects(
+            object_gather_list or [], obj
+        ),
+        "all_gather": _then(dist.all_gather, _copy_to_each),
+        "all_gather_into_tensor": _then(dist.all_gather_into_tensor, _copy_to_each_part),
+    }
+    vars(dist).update(replacements)
+    del replacements["get_backend"]  # torch's own code must know that the group is fake
+    vars(dist.distributed_c10d).update(replacements)
+    vars(dist.device_mesh).update(init_process_group=replacements["init_process_group"])
+    _complete_ddp_reductions()
+    # This only counts an iteration, and so makes DDP time it with native CUDA events.
+    vars(dist)["Reducer"].prepare_for_forward = _nothing
+
+
+def _with_fake_backend(start: Any) -> Any:
+    @wraps(start)
+    def start_fake(*args: Any, **kwargs: Any) -> None:
+        from torch.testing._internal.distributed.fake_pg import FakeStore  # registers the backend
+
+        size = inspect.signature(start).bind(*args, **kwargs).arguments.get("world_size") or -1
+        channel.world_size = size if size > 0 else int(os.environ.get("WORLD_SIZE", 1))
+        start("fake", store=FakeStore(), rank=0, world_size=channel.world_size)
+        if channel.world_size > 1:
+            channel.assume(f"The first of {channel.world_size} ranks stands for all.")
+
+    return start_fake
+
+
+def _without_backend(new_group: Any) -> Any:
+    @wraps(new_group)
+    def new_fake_group(ranks: Any = None, *_: Any, **kwargs: Any) -> Any:
+        return new_group(ranks, group_desc=kwargs.get("group_desc"))
+
+    return new_fake_group
+
+
+def _then(collective: Any, fill: Any) -> Any:
+    """The other ranks are taken to send what this one does."""
+
+    @wraps(collective)
+    def run(*args: Any, **kwargs: Any) -> Any:
+        work = collective(*args, **kwargs)
+        output, own, *_ = inspect.signature(collective).bind(*args, **kwargs).arguments.values()
+        with torch.no_grad():
+            fill(output, own)
+        return work
+
+    return run
+
+
+def _copy_to_each(outputs: list[torch.Tensor], own: torch.Tensor) -> None:
+    for output in outputs:
+        if output.shape == own.shape:
+            output.copy_(own)
+
+
+def _copy_to_each_part(output: torch.Tensor, own: torch.Tensor) -> None:
+    if own.numel() and own.is_contiguous():  # through .data, as FSDP counts versions
+        output.data.view(-1, own.numel()).copy_(own.view(-1))
+
+
+def _gather_objects(object_list: list[Any], obj: Any, *_: Any, **__: Any) -> None:
+    object_list[:] = [obj] * len(object_list)
+
+
+def _nothing(*args: Any, **kwargs: Any) -> None:
+    return None
+
+
+def _adapt_data_parallel() -> None:
+    """nn.DataParallel runs on the first GPU alone. Its scatter is missing from a CPU build."""
+    module: Any = sys.modules["torch.nn.parallel.data_parallel"]
+    construct = module.DataParallel.__init__
+
+    @wraps(construct)
+    def construct_on_one(self: Any, *args: Any, **kwargs: Any) -> None:
+        construct(self, *args, **kwargs)
+        if len(self.device_ids) > 1:
+            message = "nn.DataParallel ran whole on one GPU, where it would split each batch."
+            channel.doubt(message, "either")
+            self.device_ids = self.device_ids[:1]
+
+    def to_first_gpu(inputs: Any, kwargs: Any, *devices: Any, dim: int = 0) -> Any:
+        inputs, kwargs = map_tensors(torch.Tensor.cuda, (inputs, kwargs or {}))
+        return (inputs,), (kwargs,)
+
+    module.DataParallel.__init__, module.scatter_kwargs = construct_on_one, to_first_gpu
+
+
+def _complete_ddp_reductions() -> None:
+    """The fake all-reduce gives DDP a future with no tensor in it. Any hook is replaced."""
+    parallel: Any = torch.nn.parallel.DistributedDataParallel
+    construct, register = parallel.__init__, parallel.register_comm_hook
+
+    def keep(state, bucket):  # type: ignore[no-untyped-def]  # DDP refuses string annotations
+        future: torch.futures.Future[torch.Tensor] = torch.futures.Future()
+        future.set_result(bucket.buffer())
+        return future
+
+    @wraps(construct)
+    def construct_with_hook(self: Any, *args: Any, **kwargs: Any) -> None:
+        construct(self, *args, **kwargs)
+        register(self, None, keep)
+
+    parallel.__init__, parallel.register_comm_hook = construct_with_hook, _nothing
+    # It compares shapes with those of the other ranks, in native code.
+    vars(sys.modules[parallel.__module__])["_verify_param_shape_across_processes"] = _nothing

@@ -1,0 +1,138 @@
+"""Steer the program's DataLoaders: to their longest samples first, and to an early end."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sized
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch.utils.data import DataLoader, IterableDataset
+from torch.utils.data.dataloader import _BaseDataLoaderIter, _SingleProcessDataLoaderIter
+
+from gpufit.virtual_gpu.channel import channel
+from gpufit.virtual_gpu.watch.samples import Survey, survey
+
+# A loader whose samples differ first gives a batch of its shortest, then the longest with one
+# short sample, whose padding may change the attention kernel, and then two of the longest.
+STEERED_BATCHES = 4
+
+
+@dataclass
+class Source:
+    """What is known of one dataset."""
+
+    dataset: Any
+    survey: Survey = field(default_factory=Survey)
+    order: list[int] = field(default_factory=list)  # the longest first; empty if all are alike
+    has_own_batches: bool = False  # its sampler chooses how many samples a batch has
+    served: int = 0
+    trains: bool = False
+    evaluates: bool = False
+
+    def steer(self, indices: Any) -> Any:
+        if not self.order or self.has_own_batches:
+            return indices
+        count = len(indices) if isinstance(indices, list) else 1
+        longest = (self.order * count)[:count] if count > len(self.order) else self.order[:count]
+        if not self.served:
+            chosen = [self.order[-1]] * count
+        elif self.served % 3 == 1 and count > 1:
+            chosen = [*longest[:-1], self.order[-1]]
+        else:
+            chosen = longest
+        self.served += 1
+        return chosen if isinstance(indices, list) else chosen[0]
+
+    @property
+    def has_met_the_longest(self) -> bool:
+        is_steered = self.served >= STEERED_BATCHES and not self.has_own_batches
+        return is_steered and self.survey.has_the_longest()
+
+
+@dataclass
+class Epoch:
+    """One pass over a loader."""
+
+    source: Source
+    length: int | None
+    batches: int = 0
+    # In an evaluation, the bytes at each batch's peak and after it.
+    peaks: list[int] = field(default_factory=list)
+    kept: list[int] = field(default_factory=list)
+    ballast: int | None = None  # a block that stands for the batches that are left out
+
+
+class Loaders:
+    def __init__(self, should_end: Callable[[Epoch], bool]) -> None:
+        self.sources: dict[int, Source] = {}
+        self.latest: Epoch | None = None
+        self.has_cut = False
+        self._should_end = should_end
+
+    @property
+    def has_steered(self) -> bool:
+        return self.has_cut or any(source.served for source in self.sources.values())
+
+    def start_again(self) -> None:
+        for source in self.sources.values():
+            source.served = 0
+
+    def install(self) -> None:
+        base: Any = _BaseDataLoaderIter
+        begin, fetch, choose = base.__init__, base.__next__, base._next_index
+        with_workers = DataLoader._get_iterator
+
+        def get_iterator(loader: DataLoader[Any]) -> Any:
+            """Workers only cost time here, but some datasets rely on them."""
+            if loader.worker_init_fn or isinstance(loader.dataset, IterableDataset):
+                return with_workers(loader)
+            workers, timeout = loader.num_workers, loader.timeout
+            loader.num_workers = loader.timeout = 0
+            try:
+                return _SingleProcessDataLoaderIter(loader)
+            finally:
+                loader.num_workers, loader.timeout = workers, timeout
+
+        def begin_epoch(iterator: Any, loader: DataLoader[Any]) -> None:
+            iterator.virtual_epoch = Epoch(self._source(loader), _length(loader))
+            begin(iterator, loader)
+
+        def next_batch(iterator: Any) -> Any:
+            epoch = self.latest = iterator.virtual_epoch
+            epoch.batches = iterator._num_yielded
+            if self._should_end(epoch):
+                self.has_cut = True
+                raise StopIteration
+            return fetch(iterator)
+
+        base.__init__, base.__next__ = begin_epoch, next_batch
+        base._next_index = lambda iterator: iterator.virtual_epoch.source.steer(choose(iterator))
+        DataLoader._get_iterator = get_iterator  # type: ignore[method-assign, assignment]
+
+    def _source(self, loader: DataLoader[Any]) -> Source:
+        dataset = loader.dataset
+        if id(dataset) in self.sources:
+            return self.sources[id(dataset)]
+        source = self.sources[id(dataset)] = Source(dataset)
+        if channel.orders.steers_loaders and not isinstance(dataset, IterableDataset):
+            with suppress(Exception):  # it may need a worker, or take other keys than numbers
+                source.survey = survey(dataset)
+        if source.survey.differing_fields():
+            source.order = source.survey.longest_first()
+            sampler = loader.batch_sampler
+            source.has_own_batches = sampler is not None and not _batch_size(sampler)
+        return source
+
+
+def _batch_size(sampler: Any) -> int | None:
+    size: int | None = getattr(sampler, "batch_size", None)
+    return size
+
+
+def _length(loader: DataLoader[Any]) -> int | None:
+    with suppress(TypeError, NotImplementedError):
+        source = loader.dataset if isinstance(loader.dataset, IterableDataset) else loader.sampler
+        if isinstance(loader.batch_sampler or source, Sized):
+            return DataLoader.__len__(loader)
+    return None

@@ -1,0 +1,60 @@
+"""Put what the program has done into findings, with all that is assumed or in doubt."""
+
+from __future__ import annotations
+
+from copy import deepcopy
+
+from gpufit.measure.virtual.protocol import Ending, Findings
+from gpufit.virtual_gpu.channel import channel
+from gpufit.virtual_gpu.device.guesses import guesses
+from gpufit.virtual_gpu.places import is_own
+from gpufit.virtual_gpu.watch.history import History
+from gpufit.virtual_gpu.watch.loaders import Loaders
+
+
+def findings(ending: Ending, history: History, loaders: Loaders) -> Findings:
+    lasting = deepcopy(channel.notes)  # the notes below may differ in a later report
+    _add_notes(history, loaders)
+    notes, channel.notes = channel.notes, lasting
+    steps = history.steps
+    return Findings(
+        ending=ending,
+        trace=history.trace(),
+        notes=notes,
+        steps=len(steps),
+        passes_per_step=steps.passes_per_step,
+        prefetches=0 < 3 * history.input_bytes < 2 * history.most_inputs,
+        input_shapes=history.variation.largest_inputs,
+        varying_batches=history.variation.doubt(loaders.sources.values()),
+        evaluated=history.evaluation is not None,
+        world_size=channel.world_size,
+        out_of_memory_errors=history.out_of_memory_errors,
+        steered_loaders=loaders.has_steered,
+        branches=tuple(guesses.branches),
+        own_branches=tuple(name for name, place in guesses.branches.items() if is_own(place.file)),
+    )
+
+
+def _add_notes(history: History, loaders: Loaders) -> None:
+    history.steps.add_notes()
+    guesses.add_notes()
+    if history.evaluated_only_at_first:
+        channel.assume(
+            "An evaluation was seen before the first step. It is counted again after the last, "
+            "beside the optimizer's state."
+        )
+    elif history.evaluation:
+        channel.assume("An evaluation was seen, and is counted.")
+    else:
+        channel.warn("No evaluation was seen. If the program makes one later, it is not counted.")
+    if any(source.trains and source.has_met_the_longest for source in loaders.sources.values()):
+        channel.assume("Samples differ in length, so the program was given its longest first.")
+    if history.variation.differs_inside and not guesses.decided_a_size:
+        cause = "values that were guessed, or on chance" if guesses.places else "the data or chance"
+        message = f"Passes with inputs of one shape differ in size, so that rests on {cause}."
+        channel.doubt(message, "either" if guesses.places else "adds")
+    if errors := history.out_of_memory_errors:
+        channel.warn(
+            f"The program ran out of memory {errors} time{'s' * (errors > 1)} and went on, so it "
+            "sizes itself. The figures are for what it settled on."
+        )

@@ -1,0 +1,111 @@
+"""Notice that passes differ in size, so that the largest may be yet to come."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+import torch
+
+from gpufit.core.doubts import Doubt
+from gpufit.virtual_cuda.tensors import tensors_in
+from gpufit.virtual_gpu.device import values
+from gpufit.virtual_gpu.device.meter import meter
+from gpufit.virtual_gpu.watch.loaders import Source
+
+Shapes = tuple[tuple[int, ...], ...]
+
+STEERED_SHAPES = 3  # the kinds of batch that a steered loader gives
+# Two passes differ if their totals do by this share, or if one block is half as large again.
+TOTAL_SHARE = 0.02
+BLOCK_RATIO = 1.5
+SMALL_BLOCK = 2048  # lists of losses and the like
+
+
+class Variation:
+    def __init__(self) -> None:
+        self.start_again()
+
+    def start_again(self) -> None:
+        self.largest_inputs: Shapes = ()
+        self.differs_inside = False
+        self._inputs: dict[int, set[Shapes]] = defaultdict(set)  # of each module's first call
+        self._called: set[int] = set()
+        self._signature: list[Hashable] = []
+        self._first_block: int | None = None
+        self._passes: dict[Hashable, list[int]] = {}  # the sizes of the first of each kind
+
+    def note_call(self, module: torch.nn.Module, arguments: Any, is_steered: bool) -> None:
+        tensors = [tensor for tensor in tensors_in(arguments) if tensor.dim()]
+        shapes = tuple(tuple(tensor.shape) for tensor in tensors)
+        if not self._called and _elements(shapes) > _elements(self.largest_inputs):
+            self.largest_inputs = shapes
+        if id(module) not in self._called:
+            self._called.add(id(module))
+            self._inputs[id(module)].add(shapes)
+            self._signature += [shapes, *(map(_used_elements, tensors) if is_steered else ())]
+
+    def begin_pass(self) -> None:
+        self._first_block = len(meter.sizes)
+
+    def end_pass(self) -> None:
+        """Passes that begin alike and make as many tensors should make the same ones."""
+        if self._first_block is not None:
+            sizes = meter.sizes[self._first_block :]
+            first = self._passes.setdefault((*self._signature, len(sizes)), sizes)
+            self.differs_inside |= _differ(first, sizes)
+        self._called, self._signature = set(), []
+        self.begin_pass()
+
+    def doubt(self, sources: Iterable[Source]) -> Doubt | None:
+        """Returns the doubt that batches may grow, unless the longest are known to have run."""
+        uneven = [source for source in sources if source.order]
+        open_sources = [source for source in uneven if not source.has_met_the_longest]
+        shapes = max((len(_without_batch(seen)) for seen in self._inputs.values()), default=0)
+        batches = max((len(seen) for seen in self._inputs.values()), default=0)
+        varies = shapes > 1 or batches > 2  # an epoch's last batch is often smaller
+        is_explained = any(s.trains for s in uneven) and not any(s.trains for s in open_sources)
+        # Steering has shown whether the length of a sample matters, but only for training.
+        is_untried = any(
+            source.survey.differs_in_numbers()
+            and (source.evaluates or (source.trains and source.has_own_batches))
+            for source in open_sources
+        )
+        if is_untried or (varies and not (is_explained and shapes <= STEERED_SHAPES)):
+            return Doubt(_VARYING.format(_spelled(self.largest_inputs)), "adds")
+        return None
+
+
+_VARYING = (
+    "Batches vary in size, and a larger one than {} may come later. Pad or cut samples to one "
+    "length, or give the longest with --set seq_len."
+)
+
+
+def _spelled(shapes: Shapes) -> str:
+    largest = max(shapes, key=lambda shape: _elements((shape,)), default=None)
+    return " x ".join(map(str, largest)) if largest else "those that ran"
+
+
+def _elements(shapes: Shapes) -> int:
+    return sum(torch.Size(shape).numel() for shape in shapes)
+
+
+def _without_batch(seen: set[Shapes]) -> set[Shapes]:
+    return {tuple(shape[1:] for shape in shapes) for shapes in seen}
+
+
+def _used_elements(tensor: torch.Tensor) -> int:
+    """Tells a batch with padding from one of the same shape without."""
+    if type(tensor) is not torch.Tensor or not tensor.is_cuda or values.is_guessed(tensor):
+        return 0
+    return int(values.contents(tensor).count_nonzero())
+
+
+def _differ(sizes: list[int], others: list[int]) -> bool:
+    pairs = [sorted(pair) for pair in zip(sizes, others, strict=True) if pair[0] != pair[1]]
+    if sorted(sizes) == sorted(others):
+        return False
+    is_lopsided = any(large > max(BLOCK_RATIO * small, SMALL_BLOCK) for small, large in pairs)
+    return is_lopsided or abs(sum(sizes) - sum(others)) > TOTAL_SHARE * sum(sizes)

@@ -1,0 +1,264 @@
+"""Decide, at each moment of the program's loop, whether it has shown enough."""
+
+from __future__ import annotations
+
+import linecache
+import os
+import re
+import sys
+import time
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, NoReturn
+
+import torch
+
+from gpufit.measure.virtual.protocol import FINDINGS, Ending
+from gpufit.virtual_gpu.channel import channel
+from gpufit.virtual_gpu.device.guesses import guesses
+from gpufit.virtual_gpu.device.meter import meter
+from gpufit.virtual_gpu.device.tensors import memory_of
+from gpufit.virtual_gpu.places import frames, is_own
+from gpufit.virtual_gpu.watch import labels
+from gpufit.virtual_gpu.watch.evaluation import Evaluation
+from gpufit.virtual_gpu.watch.history import History
+from gpufit.virtual_gpu.watch.loaders import STEERED_BATCHES, Epoch, Loaders
+from gpufit.virtual_gpu.watch.report import findings
+from gpufit.virtual_gpu.watch.steps import WANTED, parameters_of
+
+# How long to wait for an evaluation once the steps are done: so many steps, and where none has
+# been seen yet, until so many more tensors have been made.
+PATIENCE_STEPS = 4
+PATIENCE_TENSORS = 60_000
+BATCHES_OF_A_SHORT_EPOCH = 2
+MOST_OUT_OF_MEMORY_ERRORS = 100
+
+_MAY_EVALUATE = re.compile(r"\.eval\(\)|\.train\(False\)|no_grad|inference_mode|validat|evaluat")
+
+
+class Watcher:
+    def __init__(self) -> None:
+        self.history = History()
+        self.loaders = Loaders(self._should_end)
+        # A framework's adapter sets this, and then brings the evaluation about by itself.
+        self.will_evaluate: bool | None = None
+        self._evaluation: Evaluation | None = None  # the one under way
+        self._models: weakref.WeakSet[torch.nn.Module] = weakref.WeakSet()
+        self._calls_in_training: set[tuple[int, bool, bool]] = set()
+        self._stepping: list[torch.optim.Optimizer] = []
+        self._has_own_update = False
+        self._is_tuning = False
+
+    @property
+    def is_done(self) -> bool:
+        """Whether the steps are, so that only an evaluation is awaited."""
+        return self.history.training is not None
+
+    # The moments of the loop
+
+    def before_forward(self, module: torch.nn.Module, arguments: Any) -> None:
+        meter.category = "activations"  # an optimizer's closure may be running
+        if module not in self._models:
+            self._meet(module)
+        call = id(module), module.training, torch.is_grad_enabled()
+        if self._is_evaluation(module, call):
+            self._evaluate()
+            return
+        if module.training and torch.is_grad_enabled():
+            self._resume_training()
+        if self._evaluation is None:
+            self._calls_in_training.add(call)
+            source = self.loaders.latest and self.loaders.latest.source
+            if torch.is_grad_enabled() or self.history.steps.passes:
+                self.history.variation.note_call(module, arguments, bool(source and source.order))
+
+    def before_backward(self) -> None:
+        meter.category = "activations"
+        self._resume_training()
+        self.history.note_inputs()
+        if self.loaders.latest and not self.loaders.latest.source.evaluates:
+            self.loaders.latest.source.trains = True
+
+    def after_backward(self) -> None:
+        steps = self.history.steps
+        steps.passes += 1
+        guesses.passes += 1
+        self.history.variation.end_pass()
+        if self._stepping:
+            meter.category = "optimizer"
+        if not self.is_done:
+            channel.show_progress(f"Training: step {len(steps) + 1}, pass {steps.passes}")
+            for model in self._models:
+                labels.label_gradients(model.parameters())
+        if not steps:
+            self._consider_stopping()
+
+    def made_optimizer(self, optimizer: torch.optim.Optimizer) -> None:
+        self.history.steps.by_optimizer.setdefault(optimizer, 0)
+
+    def before_step(self, optimizer: torch.optim.Optimizer) -> None:
+        self._stepping.append(optimizer)
+        meter.category = "optimizer"
+        if not self.history.steps.by_optimizer.get(optimizer):
+            labels.label_weights(parameters_of(optimizer))
+
+    def after_step(self, optimizer: torch.optim.Optimizer) -> None:
+        self._stepping.pop()
+        if not self._stepping:
+            meter.category = "activations"
+        if optimizer in self._stepping:  # a subclass has called its parent's step
+            return
+        labels.label_gradients(parameters_of(optimizer))
+        labels.label_state(optimizer)
+        if not self._stepping:
+            self.history.variation.begin_pass()
+        self.history.steps.count(optimizer)
+        if not self._stepping:
+            self._consider_stopping()
+
+    def wrote(self, tensors: list[torch.Tensor]) -> None:
+        """Without torch.optim, a step is a change to the weights after a backward pass."""
+        steps = self.history.steps
+        if steps.passes and not steps.by_optimizer and not self._has_own_update:
+            self._has_own_update = any(
+                (tensor.requires_grad and tensor.is_leaf)
+                or (memory_of(tensor).category == "weights" and not memory_of(tensor).known)
+                for tensor in tensors
+            )
+
+    def ran_out_of_memory(self) -> None:
+        history = self.history
+        history.out_of_memory_errors += 1
+        if self.is_done or history.out_of_memory_errors > MOST_OUT_OF_MEMORY_ERRORS:
+            self.stop("out-of-memory")
+        self._start_again()
+
+    def at_exit(self) -> None:
+        is_launcher = not self.history.steps.passes and (channel.folder / FINDINGS).exists()
+        if not meter.sizes or is_launcher:
+            return
+        # A program may well fail because an epoch ended early, or at what was not run.
+        is_midway = self._evaluation is not None and not self._evaluation.has_ended_a_loader
+        was_misled = self.is_done and self.loaders.has_cut and not is_midway
+        self._end_evaluation()
+        self._report("stopped" if was_misled or channel.skipped_native_code else "exited")
+
+    @contextmanager
+    def tuning(self) -> Iterator[None]:
+        """A context in which the program tries out settings, so that its steps do not count."""
+        self._is_tuning = True
+        try:
+            yield
+        finally:
+            self._is_tuning = False
+            self._start_again()
+
+    def stop(self, ending: Ending = "stopped") -> NoReturn:
+        """An exception or an exit would run the program's clean-up code, which takes time."""
+        self._end_evaluation()
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(Exception):
+                stream.flush()
+        self._report(ending)
+        while channel.folder.exists():
+            with suppress(BaseException):  # a signal handler's
+                time.sleep(0.2)
+        os._exit(1)
+
+    # What follows from them
+
+    def _meet(self, module: torch.nn.Module) -> None:
+        self._models.add(module)
+        labels.label_model(module)
+        self.history.note_model(module)
+
+    def _is_evaluation(self, module: torch.nn.Module, call: tuple[int, bool, bool]) -> bool:
+        is_new = self.is_done and call not in self._calls_in_training
+        if torch.is_grad_enabled():  # some scripts forget no_grad
+            return is_new and not module.training and self.history.steps.trains(module)
+        if not any(weight.is_cuda for weight in module.parameters()):
+            return False
+        is_under_way = self._evaluation is not None
+        return is_new or is_under_way or (not module.training and self.history.steps.trains(module))
+
+    def _evaluate(self) -> None:
+        if self._evaluation is None:
+            self._evaluation = Evaluation()
+            channel.show_progress("Evaluating")
+        evaluation = self._evaluation
+        evaluation.note_call()
+        if self.is_done and evaluation.is_endless:
+            channel.doubt("The evaluation still grew when it was stopped.", "adds")
+            self.stop()
+        is_in_a_loader = self.loaders.latest and self.loaders.latest.source.evaluates
+        if self.is_done and evaluation.has_settled and not is_in_a_loader:
+            self.stop()
+
+    def _end_evaluation(self) -> None:
+        if self._evaluation is not None:
+            self.history.note_evaluation(self._evaluation)
+            self._evaluation = None
+            self.history.variation.begin_pass()
+
+    def _resume_training(self) -> None:
+        if self._evaluation is not None:
+            self._end_evaluation()
+            if self.is_done and not self.will_evaluate:
+                self.stop()
+        if self._has_own_update:
+            self._has_own_update = False
+            self.history.steps.count(None)
+            self._consider_stopping()
+
+    def _consider_stopping(self) -> None:
+        history = self.history
+        if self._is_tuning:
+            return
+        if history.training is None:
+            is_steered = any(s.order and s.trains for s in self.loaders.sources.values())
+            if not history.steps.are_enough(STEERED_BATCHES if is_steered else WANTED):
+                return
+            history.end_training()
+            if not (_may_evaluate() if self.will_evaluate is None else self.will_evaluate):
+                self.stop()
+            self._report("running")
+            channel.show_progress("Waiting for an evaluation")
+            return
+        steps, tensors = history.condense_waiting()
+        if steps >= PATIENCE_STEPS and (history.evaluation or tensors > PATIENCE_TENSORS):
+            self.stop()
+
+    def _should_end(self, epoch: Epoch) -> bool:
+        if not channel.orders.steers_loaders or not epoch.batches or self._is_tuning:
+            return False
+        if self._evaluation is not None and not epoch.source.trains:
+            ends = self._evaluation.should_end(epoch, may_lose_outputs=self.is_done)
+            self._evaluation.has_ended_a_loader |= ends or epoch.batches == epoch.length
+            return ends and epoch.batches != epoch.length
+        if self._evaluation is not None:  # on the training data
+            return epoch.batches >= STEERED_BATCHES and self.is_done
+        if not self.is_done or self.will_evaluate or epoch.length in (None, epoch.batches):
+            return False
+        return epoch.batches >= max(BATCHES_OF_A_SHORT_EPOCH, self.history.steps.passes_per_step)
+
+    def _start_again(self) -> None:
+        self._stepping.clear()
+        self._evaluation, meter.category = None, "activations"
+        self.history.start_again()
+        self.loaders.start_again()
+
+    def _report(self, ending: Ending) -> None:
+        findings(ending, self.history, self.loaders).write(channel.folder)
+
+
+def _may_evaluate() -> bool:
+    """Whether the loop that is running, or any other code of the user's, looks as if it does."""
+    files = {frame.f_code.co_filename for frame in frames()}
+    loaded = (vars(module).get("__file__") for module in list(sys.modules.values()) if module)
+    files.update(file for file in loaded if isinstance(file, str) and is_own(file))
+    sources = ("".join(linecache.getlines(file)) for file in files if file.endswith(".py"))
+    return any(map(_MAY_EVALUATE.search, sources))
+
+
+watcher = Watcher()
