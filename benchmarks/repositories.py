@@ -85,6 +85,8 @@ def estimate(repository: str, scratch: Path, options: argparse.Namespace) -> Res
     if recipe.write_data:
         recipe.write_data(scratch / "data", checkout)
     command = [GPUFIT, "estimate", "--gpu", options.gpu, "--json", "--virtual"]
+    if options.timeout:
+        command += ["--timeout", options.timeout]
     if recipe.gpus > 1:
         command += ["--num-gpus", str(recipe.gpus)]
     command += ["--", *(word.format(data=scratch / "data") for word in shlex.split(recipe.command))]
@@ -125,7 +127,8 @@ def result_cells(result: Result) -> list[object]:
 def evaluation(answer: dict) -> str:
     if answer.get("basis") != "virtual":
         return "-"
-    return "seen"
+    seen = any(line.startswith("An evaluation was seen") for line in answer["assumptions"])
+    return "seen" if seen else "not seen"
 
 
 def parse_options() -> argparse.Namespace:
@@ -141,6 +144,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--python", type=absolute, default=sys.executable)
     parser.add_argument("--libraries", type=absolute)
     parser.add_argument("--gpu", default="a100")
+    parser.add_argument("--timeout", metavar="SECONDS", help="passed on to gpufit")
     names = [repository.split("/")[1] for repository in RECIPES]
     parser.add_argument("--only", nargs="+", choices=names, default=names, metavar="NAME")
     parser.add_argument("--answers", type=absolute, help="a folder for gpufit's whole answers")
