@@ -113,8 +113,13 @@ def _load_pipeline(
     name = pretrained_model_name_or_path
     with loading(name):
         source = Source(str(name), kwargs)
-        source.require(cls.config_name)
-        if not any(file.endswith(".safetensors") for file in source.files()):
+        index, files = json.loads(source.require(cls.config_name).read_bytes()), source.files()
+        folders = {Path(file).parts[0] for file in files}
+        for part, kind in index.items():
+            is_needed = isinstance(kind, list) and len(kind) == 2 and kind[0] and part[0] != "_"
+            if is_needed and not source.is_folder and part not in folders and part not in kwargs:
+                source.require(f"{part}/config.json")  # which says why it cannot be had
+        if not any(file.endswith(".safetensors") for file in files):
             kwargs = kwargs | {"variant": None, "use_safetensors": None}
         return original(cls, name, **kwargs)
 

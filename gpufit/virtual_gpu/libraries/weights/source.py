@@ -42,7 +42,7 @@ class Source:
 
     def files(self) -> list[str]:
         if self._repository is None:
-            return [str(path) for path in Path(self.name).rglob("*")]
+            return [str(path.relative_to(self.name)) for path in Path(self.name).rglob("*")]
         return self._repository.files
 
     def config(self) -> dict[str, Any]:

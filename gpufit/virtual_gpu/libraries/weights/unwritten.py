@@ -14,8 +14,12 @@ from typing import Any
 
 import torch
 
+from gpufit.virtual_gpu.device.tensors import memory_of
+from gpufit.virtual_gpu.device.values import is_guessed
+
 MOST_WRITTEN = 1 << 14  # elements; biases and norms keep their values, and LoRA's matrices do not
 
+_STATE = ("weights", "gradients", "optimizer")
 _MARK = "_gpufit_unwritten"
 # Without MAP_NORESERVE, Linux refuses a mapping that is larger than its memory, and to fork a
 # process that has one. Python names the flag from 3.13 on; the numbers are from <sys/mman.h>.
@@ -83,7 +87,12 @@ def is_large(value: Any) -> bool:
 
 
 def is_unwritten(value: Any) -> bool:
-    return is_large(value) and has_mark(value.untyped_storage())
+    """It has the mark, or is some of the training's state on the GPU."""
+    if not is_large(value):
+        return False
+    if has_mark(value.untyped_storage()):
+        return True
+    return value.is_cuda and memory_of(value).category in _STATE and is_guessed(value)
 
 
 def is_unwritten_on_host(value: Any) -> bool:
@@ -92,7 +101,7 @@ def is_unwritten_on_host(value: Any) -> bool:
 
 def has_no_values(value: Any) -> bool:
     """It is large, and there is nothing in it to save."""
-    return is_unwritten(value) or (is_large(value) and value.is_cuda and value.is_floating_point())
+    return is_unwritten(value) or (is_large(value) and value.is_cuda and is_guessed(value))
 
 
 def _contiguous(shape: Sequence[int]) -> list[int]:
