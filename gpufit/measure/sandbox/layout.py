@@ -25,6 +25,7 @@ SHARED_MEMORY = Path("/dev/shm")
 MOST_COPIED_BYTES = 16 * MIB
 # How far the search goes for the user's folders among those of others.
 MOST_SEARCHED_ENTRIES = 2000
+MOST_ENTRIES_OF_A_FOLDER = 200
 
 _KERNELS = {Path("/proc"), Path("/sys"), Path("/dev")}
 _SYSTEMS = {ROOT / name for name in "boot etc nix run snap usr var".split()}
@@ -44,8 +45,12 @@ class Layout:
             self._mirror(folder).mkdir(parents=True)
         self._add(ROOT)
         self._add(SHARED_MEMORY)
-        for place in (*places, *self._behind_others()):
+        for place in places:
             self._copy_up(place if os.path.isdir(place) else place.parent)  # noqa: PTH112
+        if os.geteuid() != 0:
+            for folder in self._behind_others():
+                self._copy_up(folder)
+            self._copy_up_files(Path.cwd())
 
     def put(self, path: Path, content: bytes) -> None:
         self._copy_up(path.parent)
@@ -92,13 +97,11 @@ class Layout:
 
     def _behind_others(self) -> Iterable[Path]:
         """Yield the writable folders that the kernel could not copy up, nearest first."""
-        if os.geteuid() == 0:
-            return
         tops = [path for path in self.overlays if _SYSTEMS.isdisjoint([path, *path.parents])]
         queue, left = deque([Path.cwd(), *tops]), MOST_SEARCHED_ENTRIES
         while queue and left:
             with suppress(OSError), os.scandir(queue.popleft()) as entries:
-                for entry in islice(entries, min(left, MOST_SEARCHED_ENTRIES // 10)):
+                for entry in islice(entries, min(left, MOST_ENTRIES_OF_A_FOLDER)):
                     left -= 1
                     if entry.is_dir(follow_symlinks=False) and entry.name != ".git":
                         if os.access(entry, os.W_OK):
@@ -113,6 +116,16 @@ class Layout:
                 for path in (*reversed(folder.parents), folder):
                     if not self._mirror(path).exists():
                         self._make_folder(path)
+
+    def _copy_up_files(self, folder: Path) -> None:
+        """In a group's project, a shell must be able to overwrite the last run's log."""
+        with suppress(OSError), os.scandir(folder) as entries:
+            for entry in islice(entries, MOST_ENTRIES_OF_A_FOLDER):
+                status, path = entry.stat(follow_symlinks=False), Path(entry)
+                is_needed = _is_anothers(status) and os.access(path, os.R_OK | os.W_OK)
+                is_small = stat.S_ISREG(status.st_mode) and status.st_size <= self._room
+                if is_needed and is_small and not self._mirror(path).exists():
+                    self._add_file(path, status.st_size)
 
     def _make_folder(self, path: Path) -> None:
         mode = path.stat().st_mode

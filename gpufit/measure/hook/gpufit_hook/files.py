@@ -10,15 +10,14 @@ from __future__ import annotations
 import builtins
 import io
 import os
-import pathlib
 import shutil
 import stat
 from contextlib import suppress
-from functools import update_wrapper
 from pathlib import Path
 from typing import Any
 
-from .imports import after_import
+from .redirection import Redirection
+from .wrapping import wrap_everywhere
 
 _open = open
 _WRITES = os.O_WRONLY | os.O_RDWR | os.O_TRUNC
@@ -28,7 +27,7 @@ _SYSTEM, _LOCKS = ("/proc/", "/sys/"), (".lock",)
 LARGEST_COPY_BYTES = 1 << 30
 
 
-class FileGuard:
+class FileGuard(Redirection):
     def __init__(self, folder: Path, search_began: float) -> None:
         self._folder = os.path.realpath(folder)
         self._stand_ins = Path(self._folder, "stand-ins")
@@ -36,8 +35,6 @@ class FileGuard:
         self._kept: set[Path] = set()  # what the program believes it has removed
 
     def install(self) -> None:
-        # Before Python 3.11, pathlib holds references of its own.
-        accessor = getattr(pathlib, "_normal_accessor", None)
         for owner, name, guard in (
             (builtins, "open", self._open),
             (io, "open", self._open),
@@ -54,26 +51,8 @@ class FileGuard:
             (os, "symlink", self._make_link),
             (shutil, "rmtree", self._remove_folder),
         ):
-            if getattr(accessor, name, None) is getattr(owner, name):
-                _wrap(accessor, name, guard)
-            _wrap(owner, name, guard)
-        after_import("torch.serialization", lambda module: _wrap(module, "save", self._save))
-        after_import("safetensors", lambda module: _wrap(module, "serialize_file", self._save))
-        after_import("torch", self._guard_archives)
-        after_import("sqlite3.dbapi2", lambda module: _wrap(module, "connect", self._connect))
-        after_import("h5py._hl.files", lambda module: _wrap(module, "make_fid", self._open_hdf5))
-
-    def _guard_archives(self, torch: Any) -> None:
-        """TorchScript, torch.export and torch.package open their files in C++."""
-        for owner, name, guard in (
-            (torch._C.ScriptModule, "save", self._save),
-            (torch._C.ScriptModule, "_save_for_mobile", self._save),
-            (torch._C.ScriptFunction, "save", self._save),
-            (torch._C.PyTorchFileWriter, "__init__", self._save),
-            (torch._C.PyTorchFileReader, "__init__", self._load),
-        ):
-            _wrap_method(owner, name, guard)
-        _wrap(torch._C, "import_ir_module", self._load)
+            wrap_everywhere(owner, name, guard)
+        self._guard_libraries()
 
     def _open(self, call: Any, file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
         if kwargs.get("opener") or "x" in mode:  # an opener calls os.open, and "x" harms nothing
@@ -91,24 +70,12 @@ class FileGuard:
     def _change(self, call: Any, path: Any, *args: Any, **kwargs: Any) -> None:
         call(self._to_write(path, copy=True), *args, **kwargs)
 
-    def _save(self, call: Any, content: Any, *args: Any, **kwargs: Any) -> Any:
-        for name in {"f", "filename"}.intersection(kwargs):
-            kwargs[name] = self._to_write(kwargs[name])
-        return call(content, *map(self._to_write, args[:1]), *args[1:], **kwargs)
-
-    def _load(self, call: Any, first: Any, *args: Any, **kwargs: Any) -> Any:
-        return call(first, *map(self._to_read, args[:1]), *args[1:], **kwargs)
-
     def _connect(self, call: Any, database: Any, *args: Any, **kwargs: Any) -> Any:
         is_first = self._is_users(database) and not self._stand_in(database).exists()
         path = self._to_open(database, truncates=False)
         if is_first and path != database:  # the latest commits may still be in the log beside it
             self._to_write(f"{_real(database)}-wal", copy=True)
         return call(path, *args, **kwargs)
-
-    def _open_hdf5(self, call: Any, name: bytes, mode: str, *args: Any, **kwargs: Any) -> Any:
-        path = self._to_read(name) if mode == "r" else self._to_open(name, truncates=mode == "w")
-        return call(os.fsencode(path), mode, *args, **kwargs)
 
     def _remove(self, call: Any, path: Any, *, dir_fd: int | None = None) -> None:
         if dir_fd is None and self._is_users(path, follow_links=False):
@@ -213,29 +180,3 @@ class FileGuard:
 
 def _real(path: Any) -> str:
     return os.path.realpath(os.fsdecode(path))
-
-
-def _wrap(owner: Any, name: str, guard: Any) -> None:
-    """Send calls of a function to `guard`, which takes the function and then its arguments."""
-    if hasattr(owner, name):
-        setattr(owner, name, _Guarded(owner, name, guard))
-
-
-def _wrap_method(owner: Any, name: str, guard: Any) -> None:
-    if method := getattr(owner, name, None):
-        setattr(owner, name, lambda *args, **kwargs: guard(method, *args, **kwargs))
-
-
-class _Guarded:
-    """Like a built-in function, and unlike a closure, it does not bind when a class holds it."""
-
-    def __init__(self, owner: Any, name: str, guard: Any) -> None:
-        self._function, self._guard, self._name = getattr(owner, name), guard, name
-        update_wrapper(self, self._function)
-        self.__module__ = getattr(owner, "__name__", "pathlib")
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self._guard(self._function, *args, **kwargs)
-
-    def __reduce__(self) -> str:
-        return self._name  # so it is pickled by name, as a function is

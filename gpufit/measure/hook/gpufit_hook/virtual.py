@@ -6,11 +6,15 @@ import importlib
 import importlib.util
 import os
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from .gpus import hide_real_gpus
 from .imports import after_import
+from .memmaps import map_datasets_privately
+from .overlay import PythonOverlay
+from .stand_ins import StandIns
 from .trackers import silence_trackers, skip_uploads
 
 OLDEST_PYTHON = (3, 10)
@@ -19,6 +23,13 @@ OLDEST_PYTHON = (3, 10)
 def start(orders: dict[str, Any]) -> None:
     silence_trackers(Path(orders["scratch"]))
     skip_uploads()
+    has_namespaces = orders["tier"] == "namespaces"
+    PythonOverlay(StandIns(orders["scratch"], orders["shared"], has_namespaces)).install()
+    after_import("numpy", partial(map_datasets_privately, orders["started"]))
+    if not (has_namespaces or orders["online"]):
+        from .sockets import SocketGuard
+
+        SocketGuard(Path(orders["scratch"])).install()
     if orders["tier"] == "python":
         hide_real_gpus()
     if sys.version_info < OLDEST_PYTHON:  # it may be a mere tool that the command calls

@@ -15,6 +15,7 @@ from .kernel import call
 
 _BIND, _RECURSIVE, _PRIVATE = 1 << 12, 1 << 14, 1 << 18
 _AT_CURRENT_FOLDER, _AT_RECURSIVE, _READ_ONLY = -100, 0x8000, 1
+_ALL_USERS = [b"0", b"0", b"4294967295"]
 _DEVICES = "null zero full random urandom tty".split()  # and so no GPU, and no disk
 _DEVICE_LINKS = {
     "fd": "/proc/self/fd",
@@ -25,7 +26,7 @@ _DEVICE_LINKS = {
 }
 
 
-def build_root(plan: dict[str, Any], is_privileged: bool) -> str:
+def build_root(plan: dict[str, Any]) -> str:
     layers = plan["layers"]
     root, upper = f"{layers}/root", f"{layers}/upper"
     mount("none", "/", flags=_RECURSIVE | _PRIVATE)
@@ -34,7 +35,8 @@ def build_root(plan: dict[str, Any], is_privileged: bool) -> str:
     Path(root).mkdir()
     _bind(upper, root)
     _make_devices(f"{root}/dev")
-    # Volatile skips every fsync. Only the privileged may have a folder renamed without a copy.
+    # Volatile skips every fsync. Only outside a user namespace is a folder renamed without a copy.
+    is_privileged = Path("/proc/self/uid_map").read_bytes().split() == _ALL_USERS
     options = "volatile,index=off," + ("redirect_dir=on" if is_privileged else "userxattr")
     for number, path in enumerate(plan["overlays"]):
         try:

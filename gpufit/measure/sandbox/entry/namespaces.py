@@ -26,11 +26,11 @@ _SET_INTERFACE_FLAGS, _UP = 0x8914, 1
 def enter(plan: dict[str, Any]) -> None:
     """Return in a new process, inside. This one stays outside, and ends as that one does."""
     folder = Path.cwd()
-    is_privileged = _unshare(_MOUNTS | _IPC | _PROCESSES | (0 if plan["online"] else _NETWORK))
+    _unshare(_MOUNTS | _IPC | _PROCESSES | (0 if plan["online"] else _NETWORK))
     if not plan["online"]:
         with socket.socket() as any_socket:
             fcntl.ioctl(any_socket, _SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", _UP))
-    root = build_root(plan, is_privileged)
+    root = build_root(plan)
     reader, writer = os.pipe()
     if first := os.fork():
         os.close(writer)
@@ -48,17 +48,16 @@ def enter(plan: dict[str, Any]) -> None:
         os._exit(0)
 
 
-def _unshare(namespaces: int) -> bool:
-    """Return whether no user namespace was needed. In one, root could not read others' files."""
+def _unshare(namespaces: int) -> None:
+    """Root does without a user namespace, in which it could not read other users' files."""
     with suppress(PermissionError):
         call("unshare", namespaces)
-        return True
+        return
     user, group = os.geteuid(), os.getegid()
     call("unshare", namespaces | _USERS)
     Path("/proc/self/setgroups").write_bytes(b"deny")
     Path("/proc/self/uid_map").write_bytes(f"{user} {user} 1".encode())
     Path("/proc/self/gid_map").write_bytes(f"{group} {group} 1".encode())
-    return False
 
 
 def _end_with(status: int) -> NoReturn:
