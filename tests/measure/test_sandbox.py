@@ -222,6 +222,9 @@ def test_a_shown_file_and_an_undo_reach_the_running_program(make_sandbox, tier, 
             )
         do("shutil.rmtree('runs'); os.mkdir('runs')")
         assert sandbox.undo() == (tier != "namespaces")
+    sandbox.show(project / "config", b"last")
+    fresh = "import os; print(open('config').read(), os.path.exists('early'), *os.listdir('runs'))"
+    assert run(sandbox, sys.executable, "-c", fresh) == "last False 1\n"
     assert snapshot(tmp_path) == before
 
 

@@ -89,8 +89,8 @@ class LandlockTier(PythonTier):
             has_tcp = version >= landlock.NETWORK_VERSION
             gaps.append("reach some network ports" if has_tcp else "use the network")
         self.warnings = [
-            "This machine allows no user namespaces, so Landlock guarded your files. Shell "
-            f"commands and compiled code could not write to them, but could {' and '.join(gaps)}."
+            "The sandbox used Landlock, in place of namespaces. Shell commands and compiled code "
+            f"were refused when they wrote to your files, but could {' and '.join(gaps)}."
         ]
         canary = self.folder / "canary"
         canary.write_bytes(b"")

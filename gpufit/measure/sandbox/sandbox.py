@@ -31,6 +31,7 @@ class Sandbox:
         self._online = online
         self._tier = _strongest_tier(self._folder, online)
         self._shown: dict[Path, bytes] = {}
+        self._tree: ProcessTree | None = None
         self._changes: Changes | None = None
         self._memory, self._disk = HostMemory(), HostDisk(folder)
         self.tier = self._tier.name
@@ -41,15 +42,15 @@ class Sandbox:
         """Let the program find `content` at `path`. The user's file stays as it is."""
         path = Path(path).resolve()
         self._shown[path] = content
-        if self._changes:
+        if self._changes and self._tree and self._tree.status() is None:
             self._changes.put(self._tier.place_of(path), content)
 
     def start(self, command: Sequence[str]) -> ProcessTree:
         """Start the command. It finds nothing that an earlier one wrote, except in `shared`."""
         remove_folder(self._tier.scratch)
         self._tier.scratch.mkdir()
-        tree, self._changes = self._tier.start(command, self._environment(), self._shown)
-        return tree
+        self._tree, self._changes = self._tier.start(command, self._environment(), self._shown)
+        return self._tree
 
     def mark(self) -> None:
         assert self._changes
