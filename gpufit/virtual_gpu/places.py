@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import torch
 
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 _BELOW_THE_PROGRAM = tuple(f"{folder}/" for folder in (Path(__file__).parents[1], *torch.__path__))
 
 
@@ -41,5 +42,5 @@ def here() -> Place:
 @cache
 def is_own(file: str) -> bool:
     """Whether a source file is the user's, and not that of Python or of an installed library."""
-    is_installed = "-packages" in file or file.startswith(sysconfig.get_path("stdlib"))
+    is_installed = "-packages" in file or file.startswith(_STANDARD_LIBRARY)
     return not (is_installed or file.startswith(("<frozen", *_BELOW_THE_PROGRAM)))

@@ -15,7 +15,7 @@ from gpufit.virtual_gpu.device.tensors import on_gpu
 
 
 def adapt_triton(module: ModuleType) -> None:
-    """A Triton kernel only writes into tensors that it is given, so leaving it out loses nothing."""
+    """A Triton kernel allocates nothing: it only writes into the tensors that it is given."""
 
     def launch(kernel: Any, *args: Any, **kwargs: Any) -> None:
         for tensor in on_gpu((args, tuple(kwargs.values()))):

@@ -1,4 +1,4 @@
-"""Bring the evaluation of Transformers' and Lightning's trainers forward, to just after the steps."""
+"""Make the trainers of Transformers and Lightning evaluate as soon as the steps are done."""
 
 from __future__ import annotations
 
@@ -15,8 +15,7 @@ def adapt_transformers(module: ModuleType) -> None:
     on_step_end = flow.on_step_end
 
     def on_train_begin(self: Any, args: Any, *_: Any, **kwargs: Any) -> None:
-        # With do_eval alone, the script evaluates once training is over.
-        watcher.will_evaluate = args.eval_strategy != "no" or None
+        watcher.will_evaluate = args.eval_strategy != "no"
 
     @wraps(on_step_end)
     def evaluate_when_done(self: Any, args: Any, state: Any, control: Any, **kwargs: Any) -> Any:
@@ -24,6 +23,7 @@ def adapt_transformers(module: ModuleType) -> None:
         if watcher.is_done:
             control.should_save = False
             control.should_evaluate = bool(watcher.will_evaluate)
+            # The script may evaluate once training is over.
             control.should_training_stop = not watcher.will_evaluate
         return control
 
@@ -41,7 +41,7 @@ def adapt_lightning(module: ModuleType) -> None:
 
     @wraps(is_due)
     def is_due_or_done(self: Any, *args: Any, **kwargs: Any) -> bool:
-        watcher.will_evaluate = bool(self.trainer.enable_validation) or None
+        watcher.will_evaluate = bool(self.trainer.enable_validation)
         if watcher.is_done and watcher.will_evaluate:
             return True
         return bool(is_due(self, *args, **kwargs))
@@ -59,7 +59,7 @@ def adapt_lightning(module: ModuleType) -> None:
 
 
 def adapt_lightning_tuner(module: ModuleType) -> None:
-    """The finders of the batch size and the learning rate take a few steps with each that they try."""
+    """Its finders take a few steps with each batch size or learning rate that they try."""
     package = module.__name__.removesuffix(".callbacks")
     for name, function in (("batch_size_finder", "_scale_batch_size"), ("lr_finder", "_lr_find")):
         finder = vars(sys.modules[f"{package}.callbacks.{name}"])

@@ -93,7 +93,7 @@ class Steps:
         if len(growth) == WANTED - 1 and LEAK_BYTES < growth[0] < 2 * growth[1] < 4 * growth[0]:
             channel.doubt(
                 f"Each step left {growth[1] / MIB:,.1f} MiB more on the GPU than the one before. "
-                "Look for tensors that are kept in a list, or a loss that is summed with its graph.",
+                "Look for tensors that are kept in a list, or losses summed with their graphs.",
                 "adds",
             )
 

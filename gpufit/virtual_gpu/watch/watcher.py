@@ -30,7 +30,7 @@ from gpufit.virtual_gpu.watch.steps import WANTED, parameters_of
 # How long to wait for an evaluation once the steps are done: so many steps, and where none has
 # been seen yet, until so many more tensors have been made.
 PATIENCE_STEPS = 4
-PATIENCE_TENSORS = 60_000
+PATIENCE_TENSORS = 40_000
 BATCHES_OF_A_SHORT_EPOCH = 2
 MOST_OUT_OF_MEMORY_ERRORS = 100
 
@@ -41,7 +41,7 @@ class Watcher:
     def __init__(self) -> None:
         self.history = History()
         self.loaders = Loaders(self._should_end)
-        # A framework's adapter sets this, and then brings the evaluation about by itself.
+        # A trainer's adapter sets this. It then brings the evaluation about, or ends the training.
         self.will_evaluate: bool | None = None
         self._evaluation: Evaluation | None = None  # the one under way
         self._models: weakref.WeakSet[torch.nn.Module] = weakref.WeakSet()
@@ -140,7 +140,8 @@ class Watcher:
             return
         # A program may well fail because an epoch ended early, or at what was not run.
         is_midway = self._evaluation is not None and not self._evaluation.has_ended_a_loader
-        was_misled = self.is_done and self.loaders.has_cut and not is_midway
+        was_hurried = self.loaders.has_cut or self.will_evaluate is not None
+        was_misled = self.is_done and was_hurried and not is_midway
         self._end_evaluation()
         self._report("stopped" if was_misled or channel.skipped_native_code else "exited")
 
@@ -220,7 +221,7 @@ class Watcher:
             if not history.steps.are_enough(STEERED_BATCHES if is_steered else WANTED):
                 return
             history.end_training()
-            if not (_may_evaluate() if self.will_evaluate is None else self.will_evaluate):
+            if not (self.will_evaluate or _may_evaluate(in_its_loop=self.will_evaluate is None)):
                 self.stop()
             self._report("running")
             channel.show_progress("Waiting for an evaluation")
@@ -238,7 +239,7 @@ class Watcher:
             return ends and epoch.batches != epoch.length
         if self._evaluation is not None:  # on the training data
             return epoch.batches >= STEERED_BATCHES and self.is_done
-        if not self.is_done or self.will_evaluate or epoch.length in (None, epoch.batches):
+        if not self.is_done or self.will_evaluate is not None or epoch.length in (None, epoch.batches):
             return False
         return epoch.batches >= max(BATCHES_OF_A_SHORT_EPOCH, self.history.steps.passes_per_step)
 
@@ -252,9 +253,10 @@ class Watcher:
         findings(ending, self.history, self.loaders).write(channel.folder)
 
 
-def _may_evaluate() -> bool:
-    """Whether the loop that is running, or any other code of the user's, looks as if it does."""
+def _may_evaluate(in_its_loop: bool) -> bool:
+    """Whether the user's code looks as if it does, or else the libraries that run its loop."""
     files = {frame.f_code.co_filename for frame in frames()}
+    files = files if in_its_loop else set(filter(is_own, files))
     loaded = (vars(module).get("__file__") for module in list(sys.modules.values()) if module)
     files.update(file for file in loaded if isinstance(file, str) and is_own(file))
     sources = ("".join(linecache.getlines(file)) for file in files if file.endswith(".py"))

@@ -1,0 +1,156 @@
+"""Following training loops of many kinds to the point where they have shown their peak."""
+
+import pytest
+
+WEIGHTS_MIB = 16  # of mlp()
+
+
+def test_a_loop_without_an_optimizer_is_followed_through_its_updates(virtual):
+    answer = virtual("""
+        weight, momentum = rand(4096, 4096, requires_grad=True), None
+        for batch in range(10**6):
+            (rand(8, 4096) @ weight).sum().backward()
+            if batch % 20 == 19:
+                momentum = weight.grad.clone() if momentum is None else momentum.add_(weight.grad)
+                weight.data -= momentum
+                weight.grad = None
+    """)
+    assert answer.verdict == "fits" and answer.findings.passes_per_step == 20
+    assert answer.mib >= 4 * 64
+
+
+@pytest.mark.parametrize(("start", "verdict"), [(10, "fits"), (1000, "unverified")])
+def test_a_second_optimizer_is_waited_for(virtual, start, verdict):
+    answer = virtual(f"""
+        models = mlp(), mlp(4096)
+        optimizers = [torch.optim.Adam(model.parameters()) for model in models]
+        for step in range(10**6):
+            for model, optimizer in list(zip(models, optimizers))[: 1 + (step >= {start})]:
+                model(rand(8, model[0].in_features)).sum().backward()
+                optimizer.step()
+    """)
+    assert answer.verdict == verdict
+    assert answer.mib > 4 * 256 if verdict == "fits" else "made no step" in answer.doubts
+
+
+def test_memory_that_grows_with_each_step_is_a_doubt(virtual):
+    answer = virtual("""
+        model, kept = mlp(), []
+        train(model, lambda: kept.append(model(rand(512, 1024))) or kept[-1].sum())
+    """)
+    assert answer.verdict == "unverified" and "2.0 MiB more" in answer.doubts
+
+
+def test_a_program_that_does_not_train_is_not_called_a_fit(virtual):
+    assert "did not train" in virtual("mlp()(rand(8, 1024))").doubts
+
+
+EVALUATING = """
+model = mlp()
+optimizer = torch.optim.Adam(model.parameters())
+data = torch.zeros(1, 1024).expand(4_000_000, -1)
+
+@torch.no_grad()
+def evaluate(keep=False):
+    model.eval()
+    kept = [y if keep else y.sum() for x in DataLoader(data, 8192) for y in [model(x.cuda())]]
+    model.train()
+
+{first}
+for epoch in range(100):
+    for step, x in enumerate(DataLoader(data, 8, num_workers=2, pin_memory=True)):
+        model(x.cuda()).sum().backward()
+        optimizer.step()
+        {each_step}
+    {each_epoch}
+"""
+
+
+@pytest.mark.parametrize(
+    "when",
+    [
+        {"each_epoch": "evaluate()"},
+        {"each_epoch": "epoch % 5 == 4 and evaluate()"},
+        {"first": "evaluate()"},
+        {"each_step": "len(optimizer.state) and optimizer.state[model[0].bias]['step'] % 50 or evaluate()"},
+    ],
+    ids=["each epoch", "every fifth epoch", "only at first", "every 50 steps"],
+)
+def test_an_evaluation_is_counted_beside_the_optimizer(virtual, when):
+    answer = virtual(EVALUATING.format(**{"first": "", "each_step": "", "each_epoch": ""} | when))
+    assert answer.verdict == "fits" and "An evaluation was seen" in answer.notes
+    # A batch, the last output, and the hidden layer before and after its ReLU.
+    assert answer.mib == pytest.approx(4 * WEIGHTS_MIB + 32 + 32 + 2 * 64 + 16, abs=2)
+
+
+def test_outputs_that_an_evaluation_keeps_are_counted_for_all_its_batches(virtual):
+    answer = virtual(EVALUATING.format(first="", each_step="", each_epoch="evaluate(keep=True)"))
+    assert answer.verdict == "too_big"
+    assert answer.mib == pytest.approx(4_000_000 * 4096 / 2**20, rel=0.02)
+
+
+def test_a_frozen_teacher_is_no_evaluation(virtual):
+    answer = virtual("""
+        student, teacher = mlp(), mlp().eval()
+        def loss():
+            with torch.no_grad():
+                target = teacher(rand(8, 1024))
+            return F.mse_loss(student(rand(8, 1024)), target)
+        train(student, loss, steps=9)
+    """)
+    assert answer.verdict == "fits" and "No evaluation was seen" in answer.notes
+
+
+PADDED = """
+from torch.nn.utils.rnn import pad_sequence
+model = nn.Sequential(nn.Embedding(10, 1024).cuda(), mlp())
+optimizer = torch.optim.SGD(model.parameters())
+samples = [torch.ones(length).long() for length in {lengths}]
+class Stream(torch.utils.data.IterableDataset):
+    __iter__ = lambda self: iter(samples)
+for batch in DataLoader({data}, 8, collate_fn=lambda rows: pad_sequence(rows, batch_first=True)):
+    model(batch.cuda()).sum().backward()
+    optimizer.step()
+"""
+
+
+def test_the_longest_sample_is_found_wherever_it_lies(virtual):
+    answer = virtual(PADDED.format(lengths="[16] * 300 + [4096] + [16] * 300", data="samples"))
+    assert answer.findings.input_shapes == ((8, 4096),)
+    assert answer.verdict == "fits" and "its longest first" in answer.notes
+
+
+def test_a_stream_of_varying_lengths_is_not_called_a_fit(virtual):
+    answer = virtual(PADDED.format(lengths="range(16, 600)", data="Stream()"))
+    assert answer.verdict == "unverified" and "Batches vary" in answer.doubts
+
+
+def test_varying_lengths_without_a_loader_are_not_called_a_fit(virtual):
+    answer = virtual("""
+        model, lengths = mlp(), iter(range(16, 9000))
+        train(model, lambda: model(rand(8, next(lengths), 1024)).sum())
+    """)
+    assert answer.verdict == "unverified" and "Batches vary" in answer.doubts
+
+
+SIZING = """
+model, batch = mlp(), 1 << 21
+while True:
+    try:
+        train(model, lambda: model(rand(batch, 1024)).sum())
+    except torch.cuda.OutOfMemoryError as error:
+        assert "CUDA out of memory" in str(error)
+        {}
+"""
+
+
+def test_a_program_that_sizes_itself_gets_its_errors(virtual):
+    answer = virtual(SIZING.format("batch //= 2"))
+    assert answer.verdict == "fits" and "sizes itself" in answer.notes
+    assert answer.findings.input_shapes == ((1 << 18, 1024),) and answer.mib < 9000
+
+
+@pytest.mark.parametrize("handling", ["raise", "pass", "break"])
+def test_a_program_that_cannot_recover_is_too_big_by_its_whole_need(virtual, handling):
+    answer = virtual(SIZING.format(handling))
+    assert answer.verdict == "too_big" and answer.mib > 50_000
