@@ -44,6 +44,9 @@ class Answer:
         self.doubts = " ".join(doubt.message for doubt in found.notes.doubts)
         self.notes = " ".join(found.notes.assumptions + found.notes.warnings)
 
+    def __repr__(self):
+        return f"{self.verdict} at {self.mib} MiB. {self.doubts} {self.notes}"
+
 
 @contextmanager
 def programs(folder, imports="", gpu="t4", gpus=None):
@@ -57,6 +60,8 @@ def programs(folder, imports="", gpu="t4", gpus=None):
         files = {program: dedent(source).encode()}
         return Answer(VirtualRunner(launcher, target).observe(words, files))
 
-    options = VirtualOptions(online=False, num_gpus=gpus, timeout=120, models_dir=None, progress=None)
+    options = VirtualOptions(
+        online=False, num_gpus=gpus, timeout=120, models_dir=None, progress=None
+    )
     with launching(Program(words, options)) as launcher:
         yield run

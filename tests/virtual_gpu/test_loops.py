@@ -15,7 +15,7 @@ def test_a_loop_without_an_optimizer_is_followed_through_its_updates(virtual):
                 weight.data -= momentum
                 weight.grad = None
     """)
-    assert answer.verdict == "fits" and answer.findings.passes_per_step == 20
+    assert answer.verdict == "fits" and answer.findings.passes_per_step == 20, answer
     assert answer.mib >= 4 * 64
 
 
@@ -72,13 +72,15 @@ for epoch in range(100):
         {"each_epoch": "evaluate()"},
         {"each_epoch": "epoch % 5 == 4 and evaluate()"},
         {"first": "evaluate()"},
-        {"each_step": "len(optimizer.state) and optimizer.state[model[0].bias]['step'] % 50 or evaluate()"},
+        {
+            "each_step": "len(optimizer.state) and optimizer.state[model[0].bias]['step'] % 50 or evaluate()"
+        },
     ],
     ids=["each epoch", "every fifth epoch", "only at first", "every 50 steps"],
 )
 def test_an_evaluation_is_counted_beside_the_optimizer(virtual, when):
     answer = virtual(EVALUATING.format(**{"first": "", "each_step": "", "each_epoch": ""} | when))
-    assert answer.verdict == "fits" and "An evaluation was seen" in answer.notes
+    assert answer.verdict == "fits" and "An evaluation was seen" in answer.notes, answer
     # A batch, the last output, and the hidden layer before and after its ReLU.
     assert answer.mib == pytest.approx(4 * WEIGHTS_MIB + 32 + 32 + 2 * 64 + 16, abs=2)
 

@@ -32,8 +32,6 @@ _SPARSE_CONSTRUCTORS = {
     "SparseCsrCUDA": "empty.memory_format",
 }
 
-# Each is called with the tensors that an operation has changed in place.
-write_listeners: list[Callable[[list[torch.Tensor]], None]] = []
 _libraries: dict[str, torch.library.Library] = {}  # a registration lasts as long as its library
 _seen: set[str] = set()
 
@@ -86,10 +84,7 @@ def _touches_data(name: str) -> bool:
 
 def _call(name: str, /, *args: Any, **kwargs: Any) -> Any:
     with torch._C.DisableTorchFunction(), torch._C._DisableAutocast():
-        result = _kernel(name)(*args, **kwargs)
-    if name == "aten::copy_":
-        _announce([result])
-    return result
+        return _kernel(name)(*args, **kwargs)
 
 
 @cache
@@ -130,8 +125,6 @@ def _run(
         return values.run_on_cpu(op, args, kwargs)
     outputs = on_gpu(result)
     values.follow(op, args, kwargs, inputs, changed, outputs)
-    if changed:
-        _announce(changed)
     if outputs:
         meter.add_scratch(op, args, outputs[0])
     return result
@@ -157,8 +150,3 @@ def _positions(indices: Sequence[torch.Tensor | None]) -> list[torch.Tensor | No
         else:
             positions.append(index)
     return positions
-
-
-def _announce(changed: list[torch.Tensor]) -> None:
-    for listener in write_listeners:
-        listener(changed)

@@ -34,6 +34,7 @@ class Memory:
 
     block: int | None = None
     size = 0
+    writes = 0  # of unknown contents
     known = False  # the contents are in `twin`, or have not been written yet
     twin: torch.UntypedStorage | None = None
     guessed = False  # the contents derive from made-up values
@@ -47,6 +48,7 @@ class Memory:
             meter.free(old)
 
     def forget(self) -> None:
+        self.writes += 1
         self.known = self.guessed = False
         self.twin = self.uniform = self.make_up = None
 

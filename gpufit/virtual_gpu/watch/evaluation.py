@@ -44,7 +44,7 @@ class Evaluation:
 
     def should_end(self, epoch: Epoch, may_lose_outputs: bool) -> bool:
         """Called before each batch of a loader. Outputs made before training may be its data."""
-        epoch.source.evaluates = True
+        epoch.evaluates = epoch.source.evaluates = True
         if epoch.ballast is not None:
             meter.free(epoch.ballast)
             epoch.ballast = None

@@ -21,7 +21,7 @@ class Listener(Protocol):
     def before_forward(self, module: torch.nn.Module, arguments: Any) -> None:
         """Of a module that no other module has called."""
 
-    def before_backward(self) -> None: ...
+    def before_backward(self, outputs: Any) -> None: ...
     def after_backward(self) -> None: ...
     def made_optimizer(self, optimizer: torch.optim.Optimizer) -> None: ...
     def before_step(self, optimizer: torch.optim.Optimizer) -> None: ...
@@ -67,7 +67,7 @@ def _announced(differentiate: Callable[..., Any], listener: Listener) -> Callabl
         # Checkpointing and gradient penalties differentiate within a pass.
         if in_backward() or _nesting.modules or kwargs.get("create_graph"):
             return differentiate(*args, **kwargs)
-        listener.before_backward()
+        listener.before_backward((args[:1], kwargs.get("outputs"), kwargs.get("tensors")))
         gradients = differentiate(*args, **kwargs)
         listener.after_backward()
         return gradients

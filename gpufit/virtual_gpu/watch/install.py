@@ -5,7 +5,6 @@ from __future__ import annotations
 import atexit
 
 from gpufit.virtual_gpu.channel import channel
-from gpufit.virtual_gpu.device import kernels
 from gpufit.virtual_gpu.device.meter import meter
 from gpufit.virtual_gpu.watch import hooks
 from gpufit.virtual_gpu.watch.watcher import watcher
@@ -14,7 +13,6 @@ from gpufit.virtual_gpu.watch.watcher import watcher
 def install() -> None:
     hooks.install(watcher)
     watcher.loaders.install()
-    kernels.write_listeners.append(watcher.wrote)
     meter.on_out_of_memory = watcher.ran_out_of_memory
     channel.stop = watcher.stop
     atexit.register(watcher.at_exit)

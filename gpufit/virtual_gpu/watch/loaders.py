@@ -57,6 +57,8 @@ class Epoch:
     source: Source
     length: int | None
     batches: int = 0
+    trains: bool = False
+    evaluates: bool = False
     # In an evaluation, the bytes at each batch's peak and after it.
     peaks: list[int] = field(default_factory=list)
     kept: list[int] = field(default_factory=list)

@@ -33,7 +33,7 @@ class Variation:
         self._inputs: dict[int, set[Shapes]] = defaultdict(set)  # of each module's first call
         self._called: set[int] = set()
         self._signature: list[Hashable] = []
-        self._first_block: int | None = None
+        self._first_block = 0
         self._passes: dict[Hashable, list[int]] = {}  # the sizes of the first of each kind
 
     def note_call(self, module: torch.nn.Module, arguments: Any, is_steered: bool) -> None:
@@ -49,9 +49,9 @@ class Variation:
     def begin_pass(self) -> None:
         self._first_block = len(meter.sizes)
 
-    def end_pass(self) -> None:
+    def end_pass(self, is_first: bool) -> None:
         """Passes that begin alike and make as many tensors should make the same ones."""
-        if self._first_block is not None:
+        if not is_first:  # which also makes workspaces and caches
             sizes = meter.sizes[self._first_block :]
             first = self._passes.setdefault((*self._signature, len(sizes)), sizes)
             self.differs_inside |= _differ(first, sizes)

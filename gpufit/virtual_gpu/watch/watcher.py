@@ -18,7 +18,6 @@ from gpufit.measure.virtual.protocol import FINDINGS, Ending
 from gpufit.virtual_gpu.channel import channel
 from gpufit.virtual_gpu.device.guesses import guesses
 from gpufit.virtual_gpu.device.meter import meter
-from gpufit.virtual_gpu.device.tensors import memory_of
 from gpufit.virtual_gpu.places import frames, is_own
 from gpufit.virtual_gpu.watch import labels
 from gpufit.virtual_gpu.watch.evaluation import Evaluation
@@ -26,6 +25,7 @@ from gpufit.virtual_gpu.watch.history import History
 from gpufit.virtual_gpu.watch.loaders import STEERED_BATCHES, Epoch, Loaders
 from gpufit.virtual_gpu.watch.report import findings
 from gpufit.virtual_gpu.watch.steps import WANTED, parameters_of
+from gpufit.virtual_gpu.watch.updates import OwnUpdates
 
 # How long to wait for an evaluation once the steps are done: so many steps, and where none has
 # been seen yet, until so many more tensors have been made.
@@ -47,7 +47,7 @@ class Watcher:
         self._models: weakref.WeakSet[torch.nn.Module] = weakref.WeakSet()
         self._calls_in_training: set[tuple[int, bool, bool]] = set()
         self._stepping: list[torch.optim.Optimizer] = []
-        self._has_own_update = False
+        self._own_updates = OwnUpdates()
         self._is_tuning = False
 
     @property
@@ -73,18 +73,21 @@ class Watcher:
             if torch.is_grad_enabled() or self.history.steps.passes:
                 self.history.variation.note_call(module, arguments, bool(source and source.order))
 
-    def before_backward(self) -> None:
+    def before_backward(self, outputs: Any) -> None:
         meter.category = "activations"
         self._resume_training()
+        if not self.history.steps.by_optimizer and self._own_updates.have_happened(outputs):
+            self.history.steps.count(None)
+            self._consider_stopping()
         self.history.note_inputs()
-        if self.loaders.latest and not self.loaders.latest.source.evaluates:
-            self.loaders.latest.source.trains = True
+        if (epoch := self.loaders.latest) and not epoch.evaluates:
+            epoch.trains = epoch.source.trains = True
 
     def after_backward(self) -> None:
         steps = self.history.steps
         steps.passes += 1
         guesses.passes += 1
-        self.history.variation.end_pass()
+        self.history.variation.end_pass(is_first=steps.passes == 1)
         if self._stepping:
             meter.category = "optimizer"
         if not self.is_done:
@@ -116,16 +119,6 @@ class Watcher:
         self.history.steps.count(optimizer)
         if not self._stepping:
             self._consider_stopping()
-
-    def wrote(self, tensors: list[torch.Tensor]) -> None:
-        """Without torch.optim, a step is a change to the weights after a backward pass."""
-        steps = self.history.steps
-        if steps.passes and not steps.by_optimizer and not self._has_own_update:
-            self._has_own_update = any(
-                (tensor.requires_grad and tensor.is_leaf)
-                or (memory_of(tensor).category == "weights" and not memory_of(tensor).known)
-                for tensor in tensors
-            )
 
     def ran_out_of_memory(self) -> None:
         history = self.history
@@ -192,7 +185,7 @@ class Watcher:
         if self.is_done and evaluation.is_endless:
             channel.doubt("The evaluation still grew when it was stopped.", "adds")
             self.stop()
-        is_in_a_loader = self.loaders.latest and self.loaders.latest.source.evaluates
+        is_in_a_loader = self.loaders.latest and self.loaders.latest.evaluates
         if self.is_done and evaluation.has_settled and not is_in_a_loader:
             self.stop()
 
@@ -207,10 +200,6 @@ class Watcher:
             self._end_evaluation()
             if self.is_done and not self.will_evaluate:
                 self.stop()
-        if self._has_own_update:
-            self._has_own_update = False
-            self.history.steps.count(None)
-            self._consider_stopping()
 
     def _consider_stopping(self) -> None:
         history = self.history
@@ -233,13 +222,17 @@ class Watcher:
     def _should_end(self, epoch: Epoch) -> bool:
         if not channel.orders.steers_loaders or not epoch.batches or self._is_tuning:
             return False
-        if self._evaluation is not None and not epoch.source.trains:
+        if self._evaluation is not None and not epoch.trains:
             ends = self._evaluation.should_end(epoch, may_lose_outputs=self.is_done)
             self._evaluation.has_ended_a_loader |= ends or epoch.batches == epoch.length
             return ends and epoch.batches != epoch.length
-        if self._evaluation is not None:  # on the training data
-            return epoch.batches >= STEERED_BATCHES and self.is_done
-        if not self.is_done or self.will_evaluate is not None or epoch.length in (None, epoch.batches):
+        if self._evaluation is not None:  # it is over, and training asks for its next batch
+            return False
+        if (
+            not self.is_done
+            or self.will_evaluate is not None
+            or epoch.length in (None, epoch.batches)
+        ):
             return False
         return epoch.batches >= max(BATCHES_OF_A_SHORT_EPOCH, self.history.steps.passes_per_step)
 
