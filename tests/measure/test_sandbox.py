@@ -385,6 +385,17 @@ def test_it_holds_for_a_user_who_is_not_root(user, tier, group):
     assert list((user.top / "tmp").iterdir()) == []
 
 
+# Linux stacks no more than two overlays, so disk/2 cannot be the lower layer of another.
+MOUNTS = """
+mount -t tmpfs none disk
+(cd disk; mkdir free 0 1 2 upper1 upper2 work1 work2; echo old | tee free/model.pt > 0/model.pt
+mount -t overlay none -o lowerdir=0,upperdir=upper1,workdir=work1 1
+mount -t overlay none -o lowerdir=1,upperdir=upper2,workdir=work2 2)
+"$@"
+ls disk/free; cat disk/free/model.pt disk/2/model.pt
+"""
+
+
 @pytest.mark.parametrize("tier", ["namespaces"], indirect=True)
 def test_a_folder_that_holds_a_mount_is_guarded(make_sandbox, tmp_path):
     make_sandbox()
@@ -392,19 +403,22 @@ def test_a_folder_that_holds_a_mount_is_guarded(make_sandbox, tmp_path):
     (project / "disk").mkdir()
     with (project / "large.pt").open("wb") as large:
         large.truncate(17 << 20)
-    more = "open('large.pt', 'w').write('new'); assert open('large.pt').read() == 'new'\n"
+    more = (
+        "for name in ('large.pt', 'disk/2/model.pt'):\n"
+        "    open(name, 'w').write('new'); assert open(name).read() == 'new'\n"
+    )
     (project / "script.py").write_text(more + WRITES)
     before = snapshot(tmp_path)
-    mounted = 'mount -t tmpfs none disk; echo old > disk/model.pt; "$@"; ls disk; cat disk/*'
-    inner = [sys.executable, "-c", LAUNCHER, sys.executable, "script.py", "disk"]
+    script = f"{sys.executable} script.py disk/free; (echo new > disk/2/model.pt) 2>&- || echo no"
+    inner = [sys.executable, "-c", LAUNCHER, "sh", "-c", script]
     done = subprocess.run(
-        ["unshare", "--map-root-user", "--mount", "sh", "-ec", mounted, "sh", *inner],
+        ["unshare", "--map-root-user", "--mount", "sh", "-ec", MOUNTS, "sh", *inner],
         cwd=project,
         env={**os.environ, "HOME": str(home)},
         capture_output=True,
         text=True,
     )
-    assert done.stdout == "trained as 0\nmodel.pt\nold\n", done.stdout + done.stderr
+    assert done.stdout == "trained as 0\nno\nmodel.pt\nold\nold\n", done.stdout + done.stderr
     assert snapshot(tmp_path) == before
 
 

@@ -32,12 +32,17 @@ _SYSTEMS = {ROOT / name for name in "boot etc nix run snap usr var".split()}
 
 
 class Layout:
-    """Makes the upper folder. `places` are paths that the program is likely to write to."""
+    """Makes the upper folder. `places` are paths that the program is likely to write to.
 
-    def __init__(self, upper: Path, places: Sequence[Path]) -> None:
-        self._upper, self._places = upper, places
+    Unless it is `whole`, the root has only what leads to them, which is enough for a check.
+    """
+
+    def __init__(self, upper: Path, places: Sequence[Path], whole: bool) -> None:
+        self._upper, self._is_whole = upper, whole
         self._kinds = {Path(m.mountpoint): m.fstype for m in psutil.disk_partitions(all=True)}
         self._holders = {ROOT, *(parent for mount in self._kinds for parent in mount.parents)}
+        known = (*places, *self._kinds) if whole else places
+        self._known = {step for path in known for step in (path, *path.parents)} - {ROOT}
         self._room = MOST_COPIED_BYTES
         self.overlays: list[Path] = []
         self.read_only: list[Path] = []
@@ -47,7 +52,7 @@ class Layout:
         self._add(SHARED_MEMORY)
         for place in places:
             self._copy_up(place if os.path.isdir(place) else place.parent)  # noqa: PTH112
-        if os.geteuid() != 0:
+        if whole and os.geteuid() != 0:
             for folder in self._behind_others():
                 self._copy_up(folder)
             self._copy_up_files(Path.cwd())
@@ -87,10 +92,9 @@ class Layout:
 
     def _children(self, folder: Path) -> set[Path]:
         """A folder that cannot be listed can still be passed through."""
-        known = (*self._kinds, *self._holders, *self._places)
-        paths = {step for path in known if folder in path.parents for step in (path, *path.parents)}
-        children = {path for path in paths if path.parent == folder != path}
-        if self._kinds.get(folder) != "autofs":  # to look at its entries would mount them all
+        children = {path for path in self._known if path.parent == folder}
+        # To look at the entries of an automounter's folder would mount them all.
+        if self._is_whole and self._kinds.get(folder) != "autofs":
             with suppress(OSError):
                 children.update(folder.iterdir())
         return children
@@ -111,7 +115,7 @@ class Layout:
 
     def _copy_up(self, folder: Path) -> None:
         """The kernel refuses to, where a folder's owner or group is not in the user namespace."""
-        if any(top in folder.parents for top in self.overlays):
+        if not set(folder.parents).isdisjoint(self.overlays):
             with suppress(OSError):
                 for path in (*reversed(folder.parents), folder):
                     if not self._mirror(path).exists():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fcntl
 import json
 import os
 import socket
@@ -37,7 +38,8 @@ class NamespaceTier(Tier):
         for in_memory in (False, True):
             if NamespaceTier._in_memory is None:
                 canary.write_bytes(b"")
-                plan = {**self._plan([canary], {}, in_memory), "canary": str(canary)}
+                layout = self._lay_out([canary, Path.cwd()], whole=False)
+                plan = {**self._plan(layout, in_memory), "canary": str(canary)}
                 if _passes(self.folder, plan) and not canary.read_bytes():
                     NamespaceTier._in_memory = in_memory
                 canary.unlink()
@@ -50,23 +52,22 @@ class NamespaceTier(Tier):
     def start(
         self, command: Sequence[str], environment: Mapping[str, str], shown: Mapping[Path, bytes]
     ) -> tuple[ProcessTree, Changes]:
-        files = {**({} if self.online else _hosts()), **shown}
-        plan = self._plan(likely_places(command, environment), files, bool(self._in_memory))
-        tree = _enter(self.folder, plan, command, environment)
+        layout = self._lay_out(likely_places(command, environment), whole=True)
+        for path, content in {**({} if self.online else _hosts()), **shown}.items():
+            layout.put(path, content)
+        tree = _enter(self.folder, self._plan(layout, bool(self._in_memory)), command, environment)
         layers = Path(f"/proc/{tree.pid}/root{self.folder}/layers")  # with that process's mounts
         return tree, Changes(layers / "upper", view=layers / "root", original=ROOT)
 
-    def _plan(
-        self, places: Sequence[Path], files: Mapping[Path, bytes], in_memory: bool
-    ) -> dict[str, Any]:
-        remove_folder(layers := self.folder / "layers")
-        layout = Layout(layers / "upper", [*places, self.folder])
-        for path, content in files.items():
-            layout.put(path, content)
+    def _lay_out(self, places: Sequence[Path], whole: bool) -> Layout:
+        remove_folder(self.folder / "layers")
+        return Layout(self.folder / "layers" / "upper", [*places, self.folder], whole)
+
+    def _plan(self, layout: Layout, in_memory: bool) -> dict[str, Any]:
         return {
             "tier": self.name,
             "online": self.online,
-            "layers": str(layers),
+            "layers": str(self.folder / "layers"),
             "in_memory": in_memory,
             "shared": str(self.shared),
             "overlays": [*map(str, layout.overlays)],
@@ -135,19 +136,23 @@ def _enter(
     folder: Path, plan: Mapping[str, Any], command: Sequence[str], environment: Mapping[str, str]
 ) -> ProcessTree:
     """Return the command's processes, once the guard is in place and the command has started."""
-    (report := folder / "started").write_bytes(b"")
+    (report := folder / "shared" / "started").write_bytes(b"")
     plan = {**plan, "command": [*map(os.fspath, command)], "report": str(report)}
     tree = ProcessTree(_entry_command(folder, plan), environment, folder)
     deadline = time.monotonic() + SET_UP_SECONDS
     try:
         while not report.read_bytes() and tree.status() is None and time.monotonic() < deadline:
             time.sleep(0.002)
-        if not (error := report.read_text()):
+        with report.open() as file:
+            fcntl.flock(file, fcntl.LOCK_SH)
+            error = file.read()
+        report.unlink()
+        if not error:
             raise EstimateError(
-                f"the sandbox could not be set up: {tree.output.strip() or 'it took too long'}",
+                f"the sandbox could not be set up: {tree.output.strip() or 'it did not answer'}",
                 "Check that every mounted file system answers, or set GPUFIT_SANDBOX=landlock.",
             )
-        if error.strip():
+        if int(error):
             raise cannot_start(command[0], os.strerror(int(error)))
     except BaseException:
         tree.kill()

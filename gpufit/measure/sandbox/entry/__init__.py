@@ -5,6 +5,7 @@ It runs in a bare Python and imports little, since every run waits for it.
 
 from __future__ import annotations
 
+import fcntl
 import json
 import os
 import signal
@@ -15,21 +16,22 @@ from typing import Any
 
 def main(plan_file: str) -> None:
     """A plan with a canary is a check: that file is written to, and no command is started."""
-    from . import landlock, namespaces
-
     plan = json.loads(Path(plan_file).read_bytes())
-    report = os.open(plan.get("report", os.devnull), os.O_WRONLY)
     try:
         if plan["tier"] == "landlock":
-            landlock.restrict(plan)
+            from .landlock import restrict
+
+            restrict(plan)
         else:
-            namespaces.enter(plan)
+            from .namespaces import enter
+
+            enter(plan)
     except OSError as error:
         sys.exit(str(error))
     if "canary" in plan:
         _write_canary(plan)
     else:
-        _become(plan["command"], report)
+        _become(plan["command"], plan["report"])
 
 
 def _write_canary(plan: dict[str, Any]) -> None:
@@ -40,18 +42,11 @@ def _write_canary(plan: dict[str, Any]) -> None:
             raise
 
 
-def _become(command: list[str], report: int) -> None:
-    """Replace this process by the command. The report gets a line: empty, or the error number."""
-    reader, writer = os.pipe()  # closed by a successful exec
-    if child := os.fork():
-        os.waitpid(child, 0)
-    elif os.fork():  # the command must not find a child that it did not start
-        os._exit(0)
-    else:
-        os.close(writer)
-        os.read(reader, 1)
-        os.write(report, b"\n")
-        os._exit(0)
+def _become(command: list[str], report_file: str) -> None:
+    """Replace this process by the command. That unlocks the report, which then says how it went."""
+    report = os.open(report_file, os.O_WRONLY)
+    fcntl.flock(report, fcntl.LOCK_EX)
+    os.write(report, b"0")  # the error number, if more digits follow
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
     try:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import os
+from collections.abc import Callable
+from functools import partial
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -18,11 +20,18 @@ _NUMBERS = {
 
 def call(name: str, *arguments: int | bytes | None) -> int:
     """Return the result of a function of libc, or of a system call that older ones lack."""
+    return checked(name, prepare(name, *arguments)())
+
+
+def prepare(name: str, *arguments: int | bytes | None) -> Callable[..., int]:
+    """Return the function with its first arguments, for a call that is made many times."""
     values = [ctypes.c_long(value) if isinstance(value, int) else value for value in arguments]
     if name in _NUMBERS:
-        result = _libc.syscall(ctypes.c_long(_NUMBERS[name]), *values)
-    else:
-        result = getattr(_libc, name)(*values)
+        return partial(_libc.syscall, ctypes.c_long(_NUMBERS[name]), *values)
+    return partial(getattr(_libc, name), *values)
+
+
+def checked(name: str, result: int) -> int:
     if result < 0:
         raise OSError(ctypes.get_errno(), f"{name}: {os.strerror(ctypes.get_errno())}")
-    return int(result)
+    return result

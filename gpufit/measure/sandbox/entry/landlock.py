@@ -10,7 +10,7 @@ import struct
 from contextlib import suppress
 from typing import Any
 
-from .kernel import call
+from .kernel import call, checked, prepare
 
 REFER_VERSION, TRUNCATE_VERSION, NETWORK_VERSION, SCOPE_VERSION = 2, 3, 4, 6
 # Landlock knows ports and not hosts. These stay open, if they are free, since a program's own
@@ -48,8 +48,9 @@ def restrict(plan: dict[str, Any]) -> None:
     for path in ("/proc", *(f"/dev/{name}" for name in _DEVICES)):
         _allow(rules, path, writes)
     if network:
+        allow_port = prepare("landlock_add_rule", rules, _PORT_RULE)
         for port in set(OWN_PORTS).difference(plan["taken_ports"]):
-            call("landlock_add_rule", rules, _PORT_RULE, struct.pack("QQ", network, port), 0)
+            checked("landlock_add_rule", allow_port(struct.pack("QQ", network, port), 0))
     call("prctl", _SET_NO_NEW_PRIVS, 1, 0, 0, 0)
     call("landlock_restrict_self", rules, 0)
 
