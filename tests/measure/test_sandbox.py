@@ -193,6 +193,7 @@ for number in itertools.count():
 """
 
 
+@pytest.mark.parametrize("tier", ["namespaces", "python"], indirect=True)
 def test_a_shown_file_and_an_undo_reach_the_running_program(make_sandbox, tier, tmp_path):
     project, _, _ = make_project(tmp_path)
     (project / "config").write_text("the user's")
