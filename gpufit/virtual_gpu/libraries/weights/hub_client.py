@@ -24,6 +24,8 @@ from gpufit.virtual_gpu.libraries.weights.repository import MissingFileError, Re
 Arguments = dict[str, Any]
 
 _repository = cache(Repository)
+# A library resolves a branch to a commit, and then asks by either. Both lead to one folder.
+_branches: dict[tuple[str, str], str | None] = {}
 
 
 def adapt_constants(constants: Any) -> None:
@@ -56,8 +58,12 @@ def adapt_api(module: ModuleType) -> None:
 def repository_for(name: str, given: Arguments) -> Repository:
     from huggingface_hub import constants
 
-    revision, token = given.get("revision"), given.get("token")
-    revision = getattr(revision, "initial", revision)  # as it was named, before it was resolved
+    revision: Any = given.get("revision")
+    token = given.get("token")
+    if hasattr(revision, "resolved"):
+        _branches[name, revision.resolved] = revision.initial
+        revision = revision.resolved
+    revision = _branches.get((name, revision), revision)
     cache_dir = Path(given.get("cache_dir") or constants.HF_HUB_CACHE).expanduser()
     return _repository(
         name, revision or "main", cache_dir, token if isinstance(token, str) else None
@@ -82,14 +88,18 @@ def _for_models(
         raise LocalEntryNotFoundError(str(error)) from error
 
 
+def _file_in(given: Arguments) -> str:
+    return Path(given.get("subfolder") or "", given["filename"]).as_posix()
+
+
 def _download(repository: Repository, given: Arguments) -> str:
-    file = "/".join(filter(None, [given.get("subfolder"), given["filename"]]))
-    path = repository.get(file.replace(os.sep, "/"))
+    file = _file_in(given)
+    path = repository.get(file)
     return str(_copy(path, Path(given["local_dir"], file)) if given.get("local_dir") else path)
 
 
 def _find_at_hand(repository: Repository, given: Arguments) -> str | None:
-    file = given["filename"].replace(os.sep, "/")
+    file = _file_in(given)
     return str(repository.get(file)) if repository.has_at_hand(file) else None
 
 

@@ -1,4 +1,4 @@
-"""Say which of a model's files is missing, where Transformers blames the network or says nothing."""
+"""Name a model's missing file, where Transformers blames the network or says nothing."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Put a function in the place of a library's own. It is given the original as its first argument."""
+"""Replace a library's function. The replacement gets the original as its first argument."""
 
 from __future__ import annotations
 

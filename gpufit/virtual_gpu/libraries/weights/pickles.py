@@ -37,7 +37,7 @@ def install(_: ModuleType) -> None:
 
 
 def _reduce(original: Function, tensor: torch.Tensor, protocol: int) -> Any:
-    """An empty tensor is saved in the storage's place, and is loaded to where `map_location` says."""
+    """An empty tensor is saved for the storage, and shows where `map_location` sends it."""
     if not unwritten.has_no_values(tensor):
         return original(tensor, protocol)
     storage = tensor.untyped_storage()
@@ -108,7 +108,7 @@ def _map_file(original: Function, filename: Any, shared: bool = False, nbytes: i
 
 
 def _save(original: Function, obj: Any, f: Any, *args: Any, **kwargs: Any) -> Any:
-    """A file that is mapped is replaced: to overwrite it would change the tensors loaded from it."""
+    """A mapped file is replaced: to overwrite it would change the tensors loaded from it."""
     if isinstance(f, str | os.PathLike) and (path := Path(f).resolve()) in _mapped:
         _mapped.remove(path)
         path.unlink(missing_ok=True)

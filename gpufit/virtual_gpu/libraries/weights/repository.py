@@ -86,6 +86,8 @@ class Repository:
             raise self._missing(file, "the model has no such file")
         if source is None and not file.endswith(hub.PICKLED_WEIGHTS):
             answer = self._wait_for(file)
+            if answer.outcome == "unavailable" and file in (self._files_on_hub or ()):
+                channel.warn(f"{file} of {self.name} was not fetched: {answer.reason}.")
             if answer.outcome != "found":
                 raise self._missing(file, answer.reason)
             source = self._request(file).path(channel.folder, "content")

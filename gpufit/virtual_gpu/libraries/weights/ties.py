@@ -24,7 +24,7 @@ def as_in(stored_config: dict[str, Any]) -> Iterator[None]:
 
 
 def separate_head(model: Any) -> list[str]:
-    """The name of the head's weight, if the checkpoint has other values for it than the embedding."""
+    """The name of the head's weight, if the checkpoint gives it values of its own."""
     head = model.get_output_embeddings() if _has_own_head.get() else None
     return [f"{name}.weight" for name, module in model.named_modules() if module is head]
 

@@ -1,4 +1,4 @@
-"""Stand in for weights whose names and shapes are unknown: those of a URL, or of a pickle on the hub.
+"""Stand in for weights whose names and shapes are unknown: at a URL, or in a pickle on the hub.
 
 The model that they are meant for has its shapes already, and stays as it is.
 """

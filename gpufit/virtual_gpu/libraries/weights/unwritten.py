@@ -27,7 +27,7 @@ _NO_RESERVE = 0 if sys.platform != "linux" else 0x40 if "ppc" in platform.machin
 
 
 def map_bytes(size: int, descriptor: int = -1) -> torch.Tensor:
-    """Zeros, or a file's bytes, that take memory only where they are used. The file never changes."""
+    """Zeros, or a private copy of a file, which take memory only where they are used."""
     if sys.platform == "win32":
         mapping = mmap.mmap(descriptor, size, access=mmap.ACCESS_COPY)
     else:
