@@ -6,25 +6,29 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, overload
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 from gpufit.config.hints import Hints, check_name
-from gpufit.core.errors import GpufitError
+from gpufit.core.errors import GpufitError, UnsupportedError
 from gpufit.core.results import Optimization, Trial
+from gpufit.devices import Target
 from gpufit.devices.targets import OneGpu, SeveralGpus, TargetOptions
 from gpufit.dialects.load import checked, load_setup, with_model
 from gpufit.estimation.evaluator import Progress, TraceEvaluator, tracing
 from gpufit.measure.buckets import parse_buckets
-from gpufit.measure.options import SearchOptions
+from gpufit.measure.options import TIMEOUT_SECONDS, SearchOptions, VirtualOptions
 from gpufit.output import storage
 from gpufit.output.copies import save_copies
 from gpufit.output.diffs import with_diff
 from gpufit.output.paths import output_paths
-from gpufit.output.report.sections import report_path, write_report
+from gpufit.output.report.sections import FootprintOf, report_path, write_report
 from gpufit.planning.job import Job
 from gpufit.planning.permissions import Permissions
 from gpufit.planning.project import project_choices
 from gpufit.planning.result import Conclusion, conclude
+
+if TYPE_CHECKING:
+    from gpufit.measure.virtual.evaluator import VirtualEvaluator
 
 
 @overload
@@ -52,6 +56,10 @@ def optimize(  # type: ignore[misc]  # it names the options
     report: str | Path | None = None,
     dry_run: bool = False,
     force: bool = False,
+    run: str | Sequence[str] | None = None,
+    online: bool = False,
+    num_gpus: int | None = None,
+    timeout: float = TIMEOUT_SECONDS,
     search: SearchOptions | None = None,
     buckets: str | Sequence[object] | None = None,
     sample_rate: int | None = None,
@@ -62,14 +70,24 @@ def optimize(  # type: ignore[misc]  # it names the options
     """Write the nearest config that fits, beside the original. A list of GPUs gives a list.
 
     The arguments are those of `estimate` and the command's options. Where nothing fits, the
-    verdict is "too_big", nothing is written, and `advice` says what would help. With `search`,
-    the plan rests on real trials.
+    verdict is "too_big", nothing is written, and `advice` says what would help. With `run`, the
+    plan rests on that command's runs on the virtual GPU, and with `search` on real trials.
     """
+    if search:
+        search = replace(search, run=search.run or run)
+        run, timeout = search.run, search.timeout
+    virtual_options = VirtualOptions(online, num_gpus, timeout, models_dir, progress)
+    is_virtual = run is not None and not search
+    if not is_virtual:
+        virtual_options.check_unused(has_guess=run is not None)
+    elif strategy == "rules" or buckets:
+        raise GpufitError("--run goes with neither --strategy rules nor --buckets", "Drop one.")
     _check_options(strategy, batch_factor, grow, search, bool(buckets))
     project = project_choices(config)
     permissions = Permissions.parse(keep, allow).over(project.permissions)
     bins = parse_buckets(buckets, sample_rate, ratio, search)
-    setup = checked(load_setup(config, Hints.parse(values, keys, dialect, workload), project.hints))
+    setup = load_setup(config, Hints.parse(values, keys, dialect, workload), project.hints)
+    setup = setup if is_virtual else checked(setup)  # a program may work its batch out by itself
     choice = TargetOptions(target_vram, gpu, device, memory_fraction)
     targets, place = choice.for_trials() if search else (choice.targets(), None)
     old = setup.config.document
@@ -79,10 +97,23 @@ def optimize(  # type: ignore[misc]  # it names the options
     if strategy == "auto":
         setup = with_model(setup, models_dir)
 
-    def fit_to(traces: TraceEvaluator) -> Conclusion:
-        """Plans by the best means at hand: trials, else traces, else the rules."""
-        target, placed = traces.target, setup.on(traces.target.hardware)
-        job = Job(placed, target, permissions, history, grow, batch_factor)
+    def fit_to(target: Target, virtual: VirtualEvaluator | None) -> tuple[Conclusion, FootprintOf]:
+        """Plans by the best means at hand: trials, virtual runs, traces, or else the rules."""
+        job = Job(setup.on(target.hardware), target, permissions, history, grow, batch_factor)
+        if virtual and is_virtual:
+            from gpufit.measure.virtual.planning import by_virtual_runs  # slow to import
+
+            try:
+                return by_virtual_runs(job, virtual), virtual.footprint_for
+            except UnsupportedError as error:
+                job = replace(job, target=target.with_warning(error.message))
+        traces = TraceEvaluator(job.target, estimator)
+        return by_traces_or_trials(job, traces, virtual), traces.footprint_for
+
+    def by_traces_or_trials(
+        job: Job, traces: TraceEvaluator, virtual: VirtualEvaluator | None
+    ) -> Conclusion:
+        placed = checked(job.setup)
         # A trace describes a GPU, so it has no place beside a measurement of the CPU.
         if strategy == "rules" or (search and not place):
             before = traces.untraced(placed, "Not traced, since --strategy is rules.")
@@ -91,20 +122,25 @@ def optimize(  # type: ignore[misc]  # it names the options
         if search or bins:
             from gpufit.measure.planning import by_search  # slow to import
 
-            outcome = by_search(job, traces, before, bins, search, place, on_trial)
+            outcome = by_search(job, traces, before, bins, search, place, on_trial, virtual)
         elif before.demand:
             outcome = job.by_estimates(traces)
         else:
             outcome = job.by_rules(partial(traces.untraced, reason=before.notes.doubts[0].message))
         savings = traces.assess if before.demand and not bins else None
-        return with_diff(conclude(job, before, outcome, savings), setup.config)
+        return conclude(job, before, outcome, savings)
 
-    with tracing(progress) as estimator:
-        conclusions = [fit_to(TraceEvaluator(target, estimator)) for target in targets]
+    command = run if is_virtual or place else None  # a virtual GPU says nothing about the CPU
+    with (
+        tracing(progress) as estimator,
+        virtual_options.evaluators(setup.config, command, targets) as evaluators,
+    ):
+        plans = list(map(fit_to, targets, evaluators))
+        conclusions = [with_diff(conclusion, setup.config) for conclusion, _ in plans]
         if not dry_run:
             conclusions = save_copies(conclusions, paths, old, force)
         if page:
-            write_report(page, conclusions, setup.config, estimator)
+            write_report(page, conclusions, setup.config, [charts for _, charts in plans])
     results = [replace(conclusion.result, report=page) for conclusion in conclusions]
     return results if choice.is_several else results[0]
 

@@ -13,9 +13,10 @@ from gpufit.dialects.load import checked, load_setup, with_model
 from gpufit.estimation.evaluator import Progress, TraceEvaluator, tracing
 from gpufit.measure.buckets import parse_buckets
 from gpufit.measure.finder import BatchFinder
-from gpufit.measure.options import SearchOptions
+from gpufit.measure.options import SearchOptions, VirtualOptions
 from gpufit.measure.runner import TrialRunner
 from gpufit.measure.search import search_batch
+from gpufit.measure.virtual.search import VirtualSearch
 from gpufit.planning.project import project_choices
 
 
@@ -32,6 +33,8 @@ def search(
     dialect: str | None = None,
     models_dir: str | Path | None = None,
     workload: str | None = None,
+    online: bool = False,
+    num_gpus: int | None = None,
     buckets: str | Sequence[object] | None = None,
     sample_rate: int | None = None,
     ratio: float | None = None,
@@ -40,6 +43,7 @@ def search(
 ) -> SearchResult:
     """Find the largest or the fastest batch by real training steps. Nothing is written.
 
+    With no GPU here, the command in `options.run` runs on the virtual GPU.
     `on_trial` is called after each trial. One that crashes or hangs raises EstimateError.
     """
     options = options or SearchOptions()
@@ -50,13 +54,22 @@ def search(
     try:
         (target,), place = choice.for_trials()
     except NoGpuError:
-        if not bins:  # only buckets can be found by traces
+        if not bins and (not options.run or options.fastest):  # traces find only buckets
             raise
         (target,), place, measures = choice.targets(), None, False
     setup = with_model(setup, models_dir).on(target.hardware)
-    with tracing(progress) as estimator:
+    virtual_options = VirtualOptions(online, num_gpus, options.timeout, models_dir, progress)
+    # A virtual GPU says nothing about the CPU.
+    command = options.run if not bins and (place or not measures) else None
+    if measures or not command:
+        virtual_options.check_unused(has_guess=bool(command))
+    with (
+        tracing(progress) as estimator,
+        virtual_options.evaluators(setup.config, command, [target]) as (virtual,),
+    ):
         traces = TraceEvaluator(target, estimator)
         runner = (
             TrialRunner.for_setup(setup, traces, options, place, on_trial) if measures else None
         )
-        return search_batch(setup, BatchFinder(traces, options, runner), bins)
+        finder = BatchFinder(traces, options, runner, virtual and VirtualSearch(virtual))
+        return search_batch(setup, finder, bins)

@@ -18,6 +18,7 @@ EXAMPLES = options.examples(
     "gpufit optimize train.yaml --gpu 4050 --keep seq-len --diff",
     "gpufit optimize train.yaml --gpu 4050 --gpu t4 --report fit.html",
     "gpufit optimize train.yaml --gpu a100 --grow",
+    'gpufit optimize train.yaml --gpu t4 --run "python train.py --config {config}"',
 )
 
 
@@ -69,6 +70,8 @@ def run(
     force: Annotated[bool, Option("--force", help="Overwrite a file that was edited.")] = False,
     reading: options.Reading,
     model: options.Model,
+    virtual: Annotated[bool, Option("--virtual", hidden=True)] = False,
+    virtual_gpu: options.VirtualGpu,
     search: Annotated[
         bool, Option("--search", help="Prove the fit by real steps, with the options below.")
     ] = False,
@@ -77,10 +80,19 @@ def run(
     results: trials.Results = None,
     as_json: options.Json = False,
 ) -> int:
-    """Write a copy of a config that fits the GPU."""
+    """Write a copy of a config that fits the GPU.
+
+    With --run, your own command is tried on a virtual GPU, or with --search on the real one.
+    """
+    if virtual:
+        hint = 'Give a config, and its command: --run "python train.py --config {config}"'
+        raise gpufit.GpufitError("optimize has no --virtual, as it edits only configs", hint)
     if apply and dry_run:
         raise gpufit.GpufitError("--apply and --dry-run contradict each other", "Drop one.")
-    if not search and (results or searching != gpufit.SearchOptions()):
+    command: options.Arguments = (
+        {"run": searching.run, "timeout": searching.timeout} if searching.run else {}
+    )
+    if not search and (results or searching != gpufit.SearchOptions(**command)):
         raise gpufit.GpufitError("an option for trials was given without --search", "Add --search.")
     on_trial = trials.trial_table(results, to_stderr=as_json)
     with showing_progress(spinner=not search) as progress:
@@ -94,7 +106,7 @@ def run(
             search=searching if search else None,
             progress=progress,
             on_trial=on_trial,
-            **(budget | levers | reading | model | bucketing),
+            **(budget | levers | reading | model | bucketing | virtual_gpu | command),
         )
     if not as_json:
         _show(plans, diff)

@@ -18,6 +18,7 @@ def run(
     *,
     gpu: options.Gpu = None,
     budget: options.Budget,
+    virtual_gpu: options.VirtualGpu,
     searching: trials.Searching,
     bucketing: trials.Bucketing,
     results: trials.Results = None,
@@ -25,10 +26,13 @@ def run(
     model: options.Model,
     as_json: options.Json = False,
 ) -> int:
-    """Find the largest or the fastest batch by real training steps."""
+    """Find the largest or the fastest batch by real training steps.
+
+    With no GPU here, the command of --run is tried on a virtual one.
+    """
     on_trial = trials.trial_table(results, to_stderr=as_json)
     with showing_progress(spinner=False) as progress:
-        arguments = budget | bucketing | reading | model
+        arguments = budget | virtual_gpu | bucketing | reading | model
         result = gpufit.search(
             config, searching, gpu=gpu, progress=progress, on_trial=on_trial, **arguments
         )

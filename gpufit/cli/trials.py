@@ -18,7 +18,7 @@ _OUTCOMES = {"ok": ("ok", "green"), "oom": ("out of memory", "red")}
 def searching(
     run: Annotated[
         str | None,
-        Option(metavar="COMMAND", help='Measure your own command: "python train.py {config}".'),
+        Option(metavar="COMMAND", help='Your own command: "python train.py {config}".'),
     ] = None,
     mode: Annotated[
         str, Option(metavar="guided|power|binsearch", help="How to choose each trial's batch.")
@@ -42,7 +42,7 @@ def searching(
         int, Option(metavar="N", help="Optimizer steps in a trial.")
     ] = SearchOptions.steps,
     timeout: Annotated[
-        float, Option(metavar="SECONDS", help="The longest that a trial may take.")
+        float, Option(metavar="SECONDS", help="The longest that one run may take.")
     ] = SearchOptions.timeout,
     ddp: Annotated[bool, Option("--ddp", help="Add DistributedDataParallel's memory.")] = False,
     fastest: Annotated[

@@ -44,5 +44,9 @@ class TrialError(EstimateError):
     trials: Sequence[object] = ()  # those that ran, this one last
 
 
+class UnsupportedError(EstimateError):
+    """The virtual GPU does not work with the program's torch, or on this platform."""
+
+
 class WorkerError(EstimateError):
     """The tracing process was killed or hung, which says nothing about the config."""

@@ -91,6 +91,9 @@ class TraceEvaluator:
     def largest_batch(self, sizes: Sequence[int], setup_at: Callable[[int], Setup]) -> int | None:
         return largest(sizes, lambda size: self.assess(setup_at(size)).within_budget)
 
+    def footprint_for(self, setup: Setup) -> Footprint:
+        return self.footprint(describe(setup)[0])
+
     def footprint(self, run: Run) -> Footprint:
         """Its figures raise EstimateError if the run cannot be traced."""
         target = self.target

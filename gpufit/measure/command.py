@@ -12,6 +12,7 @@ from gpufit.config.config import Config
 from gpufit.config.references import leaves
 from gpufit.core.errors import GpufitError
 from gpufit.core.text import as_argument
+from gpufit.dialects.dialect import Setup
 from gpufit.documents import KeyPath
 
 PLACEHOLDER = "{config}"
@@ -43,6 +44,15 @@ def no_placeholder(finding: str = "") -> GpufitError:
     return GpufitError(
         f"--run has no {PLACEHOLDER}{finding}, so the command would never see a trial's batch",
         f'Put it where the path goes: --run "python train.py --config {PLACEHOLDER}"',
+    )
+
+
+def same_memory(setup: Setup, one: int, other: int) -> tuple[str, str]:
+    """Returns the message and the hint for two batches that made no difference."""
+    return (
+        f"batches {one} and {other} took exactly the same memory",
+        f"The script ignores {setup.keys.name('micro_batch')} in the config that it is given, or "
+        "has too few samples: check --key, or give --dataset-size.",
     )
 
 

@@ -1,10 +1,11 @@
-"""Searches for a batch size: by trials where there is a runner, and by traces where not."""
+"""Searches for a batch size: by trials where there is a runner, else by virtual runs or traces."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 from gpufit.config.step import Step
 from gpufit.core.errors import EstimateError, GpufitError, WorkerError
@@ -14,13 +15,16 @@ from gpufit.dialects.describe import describe
 from gpufit.dialects.dialect import Setup
 from gpufit.estimation.evaluator import TraceEvaluator
 from gpufit.measure.buckets import Buckets
-from gpufit.measure.command import workers_key
+from gpufit.measure.command import same_memory, workers_key
 from gpufit.measure.options import SearchOptions
 from gpufit.measure.runner import TrialRunner
 from gpufit.measure.strategy import Search
 from gpufit.measure.timing import Speed, fastest
 from gpufit.measure.trial import Measurement
 from gpufit.models.dimensions import first_excess
+
+if TYPE_CHECKING:
+    from gpufit.measure.virtual.search import VirtualSearch
 
 # Traces are quick, so a prediction may as well be close.
 BY_TRACES = SearchOptions(threshold=0.01)
@@ -32,6 +36,7 @@ class BatchFinder:
     traces: TraceEvaluator
     options: SearchOptions
     runner: TrialRunner | None
+    virtual: VirtualSearch | None = None  # it guesses for the trials, or answers in their place
     endings: list[Ending] = field(default_factory=list)
     timings: list[Timing] = field(default_factory=list)
 
@@ -40,6 +45,10 @@ class BatchFinder:
             return describe(setup_at(size))[0]
 
         runner = self.runner
+        if self.virtual and not runner:
+            best, ending = self.virtual.largest(sizes, setup_at, self.options)
+            self.endings.append(ending)
+            return best
         if not runner or not self.options.run:
             return self.largest_run(sizes, run_at)
         forwards: dict[int, int] = {}
@@ -47,15 +56,11 @@ class BatchFinder:
         def attempt(size: int) -> Measurement:
             measured = runner.measure(setup_at(size))
             if measured.ok and forwards.setdefault(measured.forward, size) != size:
-                key = setup_at(size).keys.name("micro_batch")
-                raise runner.failure(
-                    f"batches {forwards[measured.forward]} and {size} took exactly the same memory",
-                    f"The script ignores {key} in the config that it is given, or has too few "
-                    "samples: check --key, or give --dataset-size.",
-                )
+                raise runner.failure(*same_memory(setup_at(size), forwards[measured.forward], size))
             return measured
 
-        search = self._search(sizes, attempt, self._predict(sizes, run_at))
+        guess = self.virtual.guess(sizes, setup_at) if self.virtual and self._is_guided else None
+        search = self._search(sizes, attempt, guess or self._predict(sizes, run_at))
         if search.best and not search.failed and len(search.passed) == 1 and len(sizes) > 1:
             attempt(sizes[0] if search.best != sizes[0] else sizes[1])  # one pass shows no effect
         return search.best
@@ -80,10 +85,14 @@ class BatchFinder:
     def _cap(self) -> int:
         return self.runner.cap if self.runner else self.traces.target.budget_bytes
 
+    @property
+    def _is_guided(self) -> bool:
+        return self.options.mode == "guided" and not self.options.start
+
     def _predict(
         self, sizes: Sequence[int], run_at: Callable[[int], Run], seed: int | None = None
     ) -> int | None:
-        if self.options.mode != "guided" or self.options.start:
+        if not self._is_guided:
             return None
         search = Search(sizes, lambda size: self.traced(run_at(size)), self._cap, BY_TRACES, seed)
         try:

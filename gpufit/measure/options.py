@@ -3,12 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from gpufit.config.hints import check_name
 from gpufit.core.errors import GpufitError
+
+if TYPE_CHECKING:
+    from gpufit.config.config import Config
+    from gpufit.devices import Target
+    from gpufit.measure.virtual.evaluator import VirtualEvaluator
 
 LARGEST_BATCH = 1 << 20
 TIMEOUT_SECONDS = 600
@@ -68,12 +74,22 @@ class VirtualOptions:
         if self.num_gpus is not None and self.num_gpus < 1:
             raise GpufitError(f"--num-gpus is {self.num_gpus}", "Give 1 or more.")
 
-    def check_unused(self) -> None:
-        """For an answer that rests on no virtual run."""
+    def evaluators(
+        self, config: Config, run: str | Sequence[str] | None, targets: list[Target]
+    ) -> AbstractContextManager[Sequence[VirtualEvaluator | None]]:
+        """Yields a virtual evaluator for each target, or None for each where there is no command."""
+        if run is None:
+            return nullcontext([None] * len(targets))
+        from gpufit.measure.virtual.evaluators import virtual_evaluators  # slow to import
+
+        return virtual_evaluators(config, run, targets, self)
+
+    def check_unused(self, has_guess: bool = False) -> None:
+        """For an answer that rests on no virtual run, though one may give it a first guess."""
         hint = 'Give the command, as in --run "python train.py {config}", without --search.'
         if (self.num_gpus or 1) > 1:
             raise GpufitError("--num-gpus above 1 needs a run on the virtual GPU", hint)
-        if self.online:
+        if self.online and not has_guess:
             raise GpufitError("--online is for a run on the virtual GPU", hint)
 
 

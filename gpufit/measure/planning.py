@@ -16,6 +16,8 @@ from gpufit.measure.evaluator import TrialEvaluator
 from gpufit.measure.finder import BY_TRACES, BatchFinder, bucket_run
 from gpufit.measure.options import SearchOptions
 from gpufit.measure.runner import TrialRunner
+from gpufit.measure.virtual.evaluator import VirtualEvaluator
+from gpufit.measure.virtual.search import VirtualSearch
 from gpufit.planning.job import Job, Outcome
 from gpufit.planning.levers import batch, precision
 from gpufit.planning.plan import Plan
@@ -30,6 +32,7 @@ def by_search(
     options: SearchOptions | None,
     gpu: str | None,
     on_trial: Callable[[Trial], None] | None,
+    virtual: VirtualEvaluator | None,
 ) -> Outcome:
     """Returns the outcome of trials. Without `options` there are none, and traces size buckets."""
     runner = TrialRunner.for_setup(job.setup, traces, options, gpu, on_trial) if options else None
@@ -38,12 +41,14 @@ def by_search(
         outcome = _by_buckets(job, finder, buckets, before)
     else:
         assert runner
-        outcome = _by_trials(job, runner, before)
+        outcome = _by_trials(job, runner, before, virtual and VirtualSearch(virtual))
     return replace(outcome, trials=runner.trials if runner else [])
 
 
-def _by_trials(job: Job, runner: TrialRunner, before: Assessment) -> Outcome:
-    finder = BatchFinder(runner.traces, runner.options, runner)
+def _by_trials(
+    job: Job, runner: TrialRunner, before: Assessment, virtual: VirtualSearch | None
+) -> Outcome:
+    finder = BatchFinder(runner.traces, runner.options, runner, virtual)
     evaluator = TrialEvaluator(runner, finder)
     planner, permissions = job.planner(evaluator), job.permissions
     if not runner.gpu and precision.LEVER.name not in permissions.allowed:

@@ -21,6 +21,8 @@ def search_batch(setup: Setup, finder: BatchFinder, buckets: Buckets | None) -> 
     basis: Basis = "measured"
     if runner:
         notes = runner.notes(setup)
+    elif finder.virtual:
+        notes, basis = finder.virtual.notes, "virtual"
     else:
         run, notes = describe(setup)
         basis = basis_of(run)
@@ -50,9 +52,12 @@ def _best_batch(setup: Setup, finder: BatchFinder) -> int | None:
         run = replace(describe(setup)[0], micro_batch=1, accumulation=1)
         return finder.largest_run(sizes, lambda size: replace(run, eval_batch=size))
 
+    ranks = finder.virtual.gpus if finder.virtual else None
+    ranks = finder.runner.ranks(setup) if finder.runner else ranks
+
     def setup_at(size: int) -> Setup:
         """With an evaluation batch that does not hold training back."""
-        sized = batch.at_size(setup, size, finder.runner.ranks(setup) if finder.runner else None)
+        sized = batch.at_size(setup, size, ranks)
         is_larger = max(batch.eval_sizes(sized), default=0) > size
         step = batch.resize_eval(sized, size) if is_larger else None
         return sized.edited(step.edits) if step else sized

@@ -1,4 +1,4 @@
-"""What the planner needs of a way to judge configs. Traces and real trials both provide it."""
+"""What the planner needs of a way to judge configs: traces, virtual runs or real trials."""
 
 from __future__ import annotations
 

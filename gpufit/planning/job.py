@@ -45,6 +45,7 @@ class Job:
     history: History
     grow: bool
     batch_factor: float | None
+    gpus: int = 1  # that the plan is for
 
     @property
     def is_output(self) -> bool:
@@ -53,7 +54,8 @@ class Job:
 
     @property
     def move(self) -> MoveToOneGpu:
-        return MoveToOneGpu.of(self.setup, self.history, self.permissions.permit(batch.LEVER))
+        is_permitted = self.permissions.permit(batch.LEVER)
+        return MoveToOneGpu.of(self.setup, self.history, is_permitted, self.gpus)
 
     def start(self) -> Plan:
         """Returns the start of every plan: on one GPU, with nothing that this GPU cannot run."""

@@ -47,6 +47,8 @@ class Planner:
             eval_batch = max(self._eval_sizes(plan), default=0)
             if eval_batch > plan.setup.settings.micro_batch:
                 return False
+        if self.evaluator.runs_the_program and self.evaluator.rules_out(plan.setup):
+            return False  # which saves a run
         return bool(self.evaluator.assess(plan.setup).within_budget)
 
     def proves_too_big(self, start: Plan) -> bool:
@@ -66,7 +68,7 @@ class Planner:
             step = self._step(plan, switch)
             plan = plan.then(step if step and not step.can_cost else None)
         return [
-            self._with_least_eval(self.with_batch(option, self._batch_sizes(option)[0]))
+            self.with_least_eval(self.with_batch(option, self._batch_sizes(option)[0]))
             for option in reversed(self._choices(plan, reversed(HARMLESS)))
         ]
 
@@ -165,7 +167,7 @@ class Planner:
         sizes = self._batch_sizes(plan)
         size = self.evaluator.largest_batch(
             sizes[bisect_right(sizes, above) :],
-            lambda size: self._with_least_eval(self.with_batch(plan, size)).setup,
+            lambda size: self.with_least_eval(self.with_batch(plan, size)).setup,
         )
         return self.with_batch(plan, size) if size else None
 
@@ -175,7 +177,7 @@ class Planner:
     def _with_eval(self, plan: Plan, size: int | None) -> Plan:
         return plan.then(batch.resize_eval(plan.setup, size)) if size else plan
 
-    def _with_least_eval(self, plan: Plan) -> Plan:
+    def with_least_eval(self, plan: Plan) -> Plan:
         """So that evaluation does not hold training back. It gets what room there is later."""
         return self._with_eval(plan, min(self._eval_sizes(plan), default=None))
 

@@ -15,9 +15,10 @@ class MoveToOneGpu:
     given: int  # by --set world_size, or else 1
     done_before: int | None  # the GPUs whose work the file does already. None: no record can say
     is_permitted: bool
+    gpus: int  # that the plan is for. With several, there is no move
 
     @classmethod
-    def of(cls, setup: Setup, history: History, is_permitted: bool) -> MoveToOneGpu:
+    def of(cls, setup: Setup, history: History, is_permitted: bool, gpus: int = 1) -> MoveToOneGpu:
         given, done_before = setup.config.hints.facts.get("world_size", 1), history.world_size
         # An edited file with another effective batch may well be the original, checked out again.
         if (
@@ -25,11 +26,11 @@ class MoveToOneGpu:
             and history.global_batch != _on_gpus(setup, None).settings.global_batch
         ):
             done_before = 1
-        return cls(given, done_before, is_permitted)
+        return cls(given, done_before, is_permitted, gpus)
 
     @property
     def happens(self) -> bool:
-        return self.given > 1 and self.done_before == 1 and self.is_permitted
+        return self.given > 1 and self.done_before == 1 and self.is_permitted and self.gpus == 1
 
     @property
     def done_after(self) -> int | None:
@@ -37,16 +38,18 @@ class MoveToOneGpu:
 
     def plan(self, setup: Setup) -> Plan:
         """Returns a plan that makes the move, whose Setup is no longer read by the option."""
-        plan = Plan(_on_gpus(setup, None))
+        plan = Plan(_on_gpus(setup, self.gpus if self.gpus > 1 else None))
         if not self.happens:
             return plan
         plan = plan.then(batch.to_one_gpu(plan.setup, self.given))
         return replace(plan, setup=_on_gpus(plan.setup, 1))
 
     def warnings(self) -> list[str]:
-        if self.given == 1 or self.happens:
+        if self.given in (1, self.gpus) or self.happens:
             return []
-        if self.done_before == 1:
+        if self.gpus > 1:
+            why = f"this plan is for {self.gpus} GPUs"
+        elif self.done_before == 1:
             why = "--keep batch forbids more accumulation"
         elif self.done_before is None:
             why = "this file comes from gpufit, which may have applied it. Name the original"

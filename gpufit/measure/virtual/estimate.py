@@ -8,26 +8,20 @@ from pathlib import Path
 from gpufit.config.hints import Hints
 from gpufit.core.assessment import Assessment
 from gpufit.core.doubts import Doubt, Notes
-from gpufit.core.errors import GpufitError
-from gpufit.core.redaction import secrets_in
+from gpufit.core.errors import GpufitError, UnsupportedError
 from gpufit.core.results import Estimate
 from gpufit.core.units import MIB
 from gpufit.devices import Target
 from gpufit.dialects.dialect import Setup
 from gpufit.dialects.load import checked
-from gpufit.measure.command import BATCH, split_command
 from gpufit.measure.options import VirtualOptions
 from gpufit.measure.virtual.evaluator import VirtualEvaluator, assessment_of
+from gpufit.measure.virtual.evaluators import virtual_evaluators
 from gpufit.measure.virtual.history import History
-from gpufit.measure.virtual.launcher import Launcher, launching
+from gpufit.measure.virtual.launcher import launching
 from gpufit.measure.virtual.program import Program, runnable
-from gpufit.measure.virtual.runner import UnsupportedError, VirtualRunner
+from gpufit.measure.virtual.runner import VirtualRunner
 from gpufit.planning.result import estimate_of
-
-
-def evaluator_for(launcher: Launcher, setup: Setup, target: Target) -> VirtualEvaluator:
-    runner = VirtualRunner(launcher, target, list(secrets_in(setup.config.data)))
-    return VirtualEvaluator(History(runner, setup.config))
 
 
 def estimate_command(
@@ -46,8 +40,8 @@ def estimate_config(
     otherwise: Callable[[Target], Estimate],
 ) -> list[Estimate]:
     """`otherwise` answers where the virtual GPU does not work."""
-    with launching(Program(split_command(run, virtual=True), options)) as launcher:
-        return [_of_config(launcher, setup.on(t.hardware), t, otherwise) for t in targets]
+    with virtual_evaluators(setup.config, run, targets, options) as evaluators:
+        return [_of_config(evaluator, setup, otherwise) for evaluator in evaluators]
 
 
 def _of_command(runner: VirtualRunner, script: Path | None, hints: Hints) -> Estimate:
@@ -59,13 +53,13 @@ def _of_command(runner: VirtualRunner, script: Path | None, hints: Hints) -> Est
 
 
 def _of_config(
-    launcher: Launcher, setup: Setup, target: Target, otherwise: Callable[[Target], Estimate]
+    evaluator: VirtualEvaluator, setup: Setup, otherwise: Callable[[Target], Estimate]
 ) -> Estimate:
-    evaluator = evaluator_for(launcher, setup, target)
+    target, setup = evaluator.target, setup.on(evaluator.target.hardware)
     try:
         checked(setup)
     except GpufitError:
-        if any(BATCH in word for word in launcher.program.words):
+        if evaluator.history.runner.program.takes_batch:
             raise
         return _without_settings(evaluator.history, setup)
     try:

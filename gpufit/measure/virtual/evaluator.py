@@ -54,7 +54,7 @@ class VirtualEvaluator:
 
     @property
     def sees_evaluation(self) -> bool:
-        return any(record.seen.findings.evaluated for record in self._records)
+        return any(record.seen.findings.evaluated for record in self.records)
 
     def assess(self, setup: Setup) -> Assessment:
         """A config that the program fails with has no figures."""
@@ -100,7 +100,7 @@ class VirtualEvaluator:
         return derived is not None and not footprint_of(derived, self.target).fits(budget)
 
     def normalises_batches(self, setup: Setup) -> bool:
-        return any(record.seen.findings.trace.batch_norm for record in self._records)
+        return any(record.seen.findings.trace.batch_norm for record in self.records)
 
     def largest_batch(self, sizes: Sequence[int], setup_at: Callable[[int], Setup]) -> int | None:
         # The top needs no accumulation, so it can fit where a smaller size does not.
@@ -126,7 +126,7 @@ class VirtualEvaluator:
         return sizes[0] if sizes and not self.rules_out(setup_at(sizes[0])) else None
 
     @property
-    def _records(self) -> list[Record]:
+    def records(self) -> list[Record]:
         return [record for family in self.history.families.values() for record in family]
 
     def _relatives(self, setup: Setup) -> list[Record]:

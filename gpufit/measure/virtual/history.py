@@ -33,7 +33,7 @@ class Record:
 
 def family_of(setup: Setup) -> Family:
     """Returns what is the same for configs that differ only in their batch sizes."""
-    sizes = {*map(setup.keys.slot, _SIZES), *setup.settings.other_batches}
+    sizes = {*map(setup.keys.of, _SIZES), *setup.settings.other_batches}
     return frozenset(
         (key, repr(value))
         for key, value in leaves(setup.config.data)

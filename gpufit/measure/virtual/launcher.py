@@ -7,10 +7,10 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 from gpufit.core.redaction import redacted
-from gpufit.measure.command import BATCH
 from gpufit.measure.processes import remove_folder
 from gpufit.measure.sandbox import Sandbox
 from gpufit.measure.virtual.attempt import Attempt
@@ -28,28 +28,33 @@ Files = Mapping[Path, bytes]  # what the program finds at these paths
 @contextmanager
 def launching(program: Program) -> Iterator[Launcher]:
     folder = Path(tempfile.mkdtemp(prefix="gpufit-"))
+    launcher = Launcher(program, folder)
     try:
-        launcher = Launcher(program, Sandbox(folder, online=program.options.online))
-        try:
-            yield launcher
-        finally:
-            launcher.stop()
+        yield launcher
     finally:
+        launcher.stop()
         remove_folder(folder)
 
 
 class Launcher:
-    def __init__(self, program: Program, sandbox: Sandbox) -> None:
-        self.program, self.sandbox = program, sandbox
-        self.may_fork = not any(BATCH in word for word in program.words)
-        self._hub = HubBroker(sandbox.shared, models_directory(program.options.models_dir))
+    def __init__(self, program: Program, folder: Path) -> None:
+        self.program, self._folder = program, folder
+        self.may_fork = not program.takes_batch
         self._session: Session | None = None
         self._started_with: object = None
         self._runs = 0
 
+    @cached_property
+    def sandbox(self) -> Sandbox:
+        return Sandbox(self._folder, online=self.program.options.online)
+
+    @cached_property
+    def _hub(self) -> HubBroker:
+        return HubBroker(self.sandbox.shared, models_directory(self.program.options.models_dir))
+
     def launch(self, words: Sequence[str], files: Files, orders: Orders, timeout: float) -> Attempt:
         self._runs += 1
-        session = self._begin(words, files, orders)
+        hub, session = self._hub, self._begin(words, files, orders)
         started, stage, problem = time.monotonic(), "", None
         while True:
             status, findings = session.status(), Findings.read(self.sandbox.shared)
@@ -59,7 +64,7 @@ class Launcher:
                 break
             if problem := self.sandbox.problem():
                 break
-            self._hub.serve()
+            hub.serve()
             with suppress(OSError):
                 if stage != (stage := (self.sandbox.shared / PROGRESS).read_text("utf-8")):
                     self._say(stage)

@@ -15,6 +15,7 @@ from gpufit.core.errors import GpufitError
 from gpufit.core.redaction import redacted, secrets_in
 from gpufit.core.text import as_argument, quoted
 from gpufit.core.versions import installed
+from gpufit.measure.command import BATCH
 from gpufit.measure.options import VirtualOptions
 
 
@@ -32,6 +33,10 @@ class Program:
                 f"Each needs a GPU: give --num-gpus {ranks}, or let the launcher start fewer.",
             )
         return given or ranks
+
+    @property
+    def takes_batch(self) -> bool:
+        return any(BATCH in word for word in self.words)
 
     @property
     def secrets(self) -> list[str]:

@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 from gpufit.core.doubts import Notes
-from gpufit.core.errors import EstimateError, TrialError
+from gpufit.core.errors import TrialError, UnsupportedError
 from gpufit.core.redaction import redacted
+from gpufit.core.text import sentence
 from gpufit.core.units import MIB
 from gpufit.devices import Target
 from gpufit.estimation.footprint import TRACED_MARGIN, Footprint
@@ -25,10 +26,6 @@ PATIENCE = 4
 GRACE_SECONDS = 20
 
 Launch = Callable[..., Attempt]
-
-
-class UnsupportedError(EstimateError):
-    """The virtual GPU does not work with the program's torch or on this platform."""
 
 
 @dataclass(frozen=True)
@@ -102,7 +99,9 @@ class VirtualRunner:
         if found is None:
             return attempt
         if found.ending == "unsupported":
-            raise UnsupportedError(f"The virtual GPU cannot be used here: {found.problem}")
+            raise UnsupportedError(
+                sentence(f"the virtual GPU cannot be used here: {found.problem}")
+            )
         ran_out = found.out_of_memory_errors and not (attempt.is_clean and found.steps)
         if found.world_size > orders.gpus:
             self.orders = replace(self.orders, gpus=self.program.gpus_for(found.world_size))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,10 +10,8 @@ from gpufit.config.config import Config
 from gpufit.core.errors import GpufitError
 from gpufit.core.redaction import secrets_in
 from gpufit.core.units import MIB, to_mib
-from gpufit.dialects.describe import describe
 from gpufit.dialects.dialect import Setup
-from gpufit.estimation.estimator import Estimator
-from gpufit.estimation.evaluator import TraceEvaluator
+from gpufit.estimation.footprint import Footprint
 from gpufit.estimation.timeline import timeline
 from gpufit.output.paths import check_free, save
 from gpufit.output.report import charts
@@ -22,6 +20,8 @@ from gpufit.planning.levers import batch
 from gpufit.planning.result import Conclusion
 
 MOST_BATCHES = 7
+
+FootprintOf = Callable[[Setup], Footprint]
 
 
 def report_path(report: str | Path, configs: list[Path], force: bool) -> Path:
@@ -36,19 +36,20 @@ def report_path(report: str | Path, configs: list[Path], force: bool) -> Path:
 
 
 def write_report(
-    path: Path, conclusions: list[Conclusion], original: Config, estimator: Estimator
+    path: Path, conclusions: list[Conclusion], original: Config, footprints: list[FootprintOf]
 ) -> None:
-    sections = [_section(end, TraceEvaluator(end.target, estimator)) for end in conclusions]
+    """`footprints` has, for each conclusion, the source of its charts."""
+    sections = list(map(_section, conclusions, footprints))
     save(path, render(sections, list(secrets_in(original.data))))
 
 
-def _section(conclusion: Conclusion, traces: TraceEvaluator) -> Section:
+def _section(conclusion: Conclusion, footprint_of: FootprintOf) -> Section:
     result, setups = conclusion.result, conclusion.traced
     if not setups:
         return Section(result)
     steps = {}
     for name, setup in setups.items():
-        footprint = traces.footprint(describe(setup)[0])
+        footprint = footprint_of(setup)
         step = timeline(footprint)
         layers = {part: [size / MIB for size in sizes] for part, sizes in step.parts.items()}
         title = name.title() if result.changes else "Needs"
@@ -57,7 +58,7 @@ def _section(conclusion: Conclusion, traces: TraceEvaluator) -> Section:
     own = {name: setup.settings.micro_batch for name, setup in setups.items()}
     # A curve takes several traces, so only the last config gets one, and the other its own point.
     batches = {name: [size] for name, size in own.items()} | {list(own)[-1]: _batches(own.values())}
-    lines = {name: _by_batch(setup, batches[name], traces) for name, setup in setups.items()}
+    lines = {name: _by_batch(setup, batches[name], footprint_of) for name, setup in setups.items()}
     return Section(result, steps, charts.curves(lines, result.budget_mib), own)
 
 
@@ -68,11 +69,11 @@ def _batches(own: Collection[int]) -> list[int]:
     return sorted({*own, *(n for n in spread if all(max(n / o, o / n) > 1.4 for o in own))})
 
 
-def _by_batch(setup: Setup, sizes: Sequence[int], traces: TraceEvaluator) -> dict[int, int]:
+def _by_batch(setup: Setup, sizes: Sequence[int], footprint_of: FootprintOf) -> dict[int, int]:
     required = {}
     for size in sizes:
         with suppress(GpufitError):  # a size that the file or the model cannot have is left out
             sized = setup if size == setup.settings.micro_batch else batch.at_size(setup, size)
-            footprint = traces.footprint(describe(sized)[0])
+            footprint = footprint_of(sized)
             required[sized.settings.micro_batch] = to_mib(footprint.required_bytes)
     return required

@@ -75,14 +75,14 @@ def _changes(setup: Setup, size: int) -> Changes:
     return changes | setup.dialect.batch.changes(setup, size)
 
 
-def at_size(setup: Setup, size: int, ranks: int | None = None) -> Setup:
+def at_size(setup: Setup, size: int, ranks: int | None = None, most_passes: int = 2) -> Setup:
     """Returns the Setup at any micro-batch, without keeping its effective batch.
 
     It is for a trial or a chart. Two micro-batches to a step need what any more do. `ranks` is
     the number of processes that share a total batch, if not the number that the file shows.
     """
     settings, keys, config = setup.settings, setup.keys, setup.config
-    steps, changes = min(settings.accumulation, 2), _micro_batches(setup, size)
+    steps, changes = min(settings.accumulation, most_passes), _micro_batches(setup, size)
     if keys.of("accumulation"):
         changes[keys.slot("accumulation")] = steps
     if keys.of("global_batch") not in (None, keys.of("micro_batch")):
