@@ -71,5 +71,5 @@ def search(
         runner = (
             TrialRunner.for_setup(setup, traces, options, place, on_trial) if measures else None
         )
-        finder = BatchFinder(traces, options, runner, virtual and VirtualSearch(virtual))
+        finder = BatchFinder(traces, options, runner, VirtualSearch(virtual) if virtual else None)
         return search_batch(setup, finder, bins)

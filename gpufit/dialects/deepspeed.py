@@ -88,6 +88,7 @@ def repairs(setup: Setup) -> list[Step]:
 
 DIALECT = Dialect(
     name="deepspeed",
+    command="deepspeed train.py --deepspeed_config {config}",
     detect=detect,
     read=read,
     # A 16-bit model needs 16-bit inputs, which is up to the script.

@@ -44,7 +44,8 @@ def not_offered(*_: object) -> None:
 def model_in_code(setup: Setup, notes: Notes) -> Run:
     raise EstimateError(
         "the model is defined in code, which a config does not show",
-        "For a traced answer, pass --workload module:function.",
+        f'For a verified answer with no GPU, pass your command: --run "{setup.dialect.command}". '
+        "Or describe the model with --workload module:function.",
     )
 
 
@@ -82,6 +83,9 @@ class Dialect:
     describe: Callable[[Setup, Notes], Run] = model_in_code
     # By lever name, wherever the lever's usual edits do not serve.
     levers: Mapping[str, MakeOffer] = field(default_factory=dict)
+
+    # How such a config is usually run, as an example for --run.
+    command: str = "python train.py --config {config}"
 
     batch: BatchRules = BatchRules()
     options: Options = field(default_factory=Options)

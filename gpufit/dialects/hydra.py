@@ -11,6 +11,7 @@ from gpufit.config.settings import Settings
 from gpufit.dialects import generic
 from gpufit.dialects.dialect import Setup
 
+COMMAND = "python train.py"  # Hydra finds its files by itself
 _OVERRIDDEN = "Another Hydra fragment, or the command line, may override this file's values."
 
 
@@ -46,5 +47,10 @@ def trial_overrides(setup: Setup, output: Path) -> Changes:
 
 
 DIALECT = replace(
-    generic.DIALECT, name="hydra", detect=detect, read=read, trial_overrides=trial_overrides
+    generic.DIALECT,
+    name="hydra",
+    command=COMMAND,
+    detect=detect,
+    read=read,
+    trial_overrides=trial_overrides,
 )

@@ -21,4 +21,4 @@ def read(config: Config) -> Settings:
     return hydra.as_fragment(lightning.settings_of(keys, found))
 
 
-DIALECT = replace(lightning.DIALECT, name="hydra", detect=detect, read=read)
+DIALECT = replace(lightning.DIALECT, name="hydra", command=hydra.COMMAND, detect=detect, read=read)

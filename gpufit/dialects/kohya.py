@@ -196,6 +196,7 @@ def doubts(setup: Setup, notes: Notes) -> None:
 
 DIALECT = Dialect(
     name="kohya",
+    command="accelerate launch train_network.py --config_file {config}",
     detect=detect,
     read=read,
     doubts=doubts,

@@ -239,6 +239,7 @@ def trial_overrides(setup: Setup, output: Path) -> Changes:
 
 DIALECT = Dialect(
     name="lightning",
+    command="python main.py fit --config {config}",
     detect=detect,
     read=read,
     describe=generic.describe,

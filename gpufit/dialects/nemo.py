@@ -176,6 +176,7 @@ def trial_overrides(setup: Setup, output: Path) -> Changes:
 DIALECT = replace(
     lightning.DIALECT,
     name="nemo",
+    command="python train.py --config-path=FOLDER --config-name=NAME",
     detect=detect,
     read=read,
     doubts=partial(lightning.doubt_trainer, options=OPTIONS),

@@ -131,6 +131,7 @@ def trial_overrides(setup: Setup, output: Path) -> Changes:
 
 DIALECT = Dialect(
     name="ultralytics",
+    command="yolo train cfg={config}",
     detect=detect,
     read=read,
     levers={"precision": _precision},

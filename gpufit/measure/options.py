@@ -77,7 +77,7 @@ class VirtualOptions:
     def evaluators(
         self, config: Config, run: str | Sequence[str] | None, targets: list[Target]
     ) -> AbstractContextManager[Sequence[VirtualEvaluator | None]]:
-        """Yields a virtual evaluator for each target, or None for each where there is no command."""
+        """Yields a virtual evaluator for each target, or Nones where there is no command."""
         if run is None:
             return nullcontext([None] * len(targets))
         from gpufit.measure.virtual.evaluators import virtual_evaluators  # slow to import

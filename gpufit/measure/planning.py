@@ -41,7 +41,7 @@ def by_search(
         outcome = _by_buckets(job, finder, buckets, before)
     else:
         assert runner
-        outcome = _by_trials(job, runner, before, virtual and VirtualSearch(virtual))
+        outcome = _by_trials(job, runner, before, VirtualSearch(virtual) if virtual else None)
     return replace(outcome, trials=runner.trials if runner else [])
 
 

@@ -72,9 +72,10 @@ class TrialRunner:
         try:
             run, _ = describe(setup)
         except EstimateError as error:
-            own_command = 'Or measure your own command: --run "python train.py {config}"'
-            hint = f"{error.hint or ''} {own_command}".strip()
-            raise EstimateError(f"there is nothing to run: {error.message}", hint) from None
+            hint = error.hint or ""
+            if "--run" not in hint:
+                hint = f'{hint} Or measure your own command: --run "python train.py {{config}}"'
+            raise EstimateError(f"there is nothing to run: {error.message}", hint.strip()) from None
         return cls(traces, options, gpu, run.stand_in, on_trial, secrets)
 
     @property

@@ -54,6 +54,8 @@ def limits_of_batch(evaluator: VirtualEvaluator, old: Record, new: Record) -> It
         return
     if old.setup.settings.accumulation == new.setup.settings.accumulation:
         return
+    if old.setup.settings.batch_affects_results and not keys.slot("accumulation"):
+        return  # the framework accumulates as it likes, and the change is marked already
     name = keys.name("accumulation" if keys.slot("accumulation") else "global_batch")
     if _divides_batch(old) or _divides_batch(new):
         yield limits.without_accumulation(f"the program splits its batch by {name}")
