@@ -13,6 +13,7 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -65,13 +66,16 @@ def _ends(command: list[str]) -> bool:
 
 def _can_fork() -> bool:
     """A fork has only the thread that made it. That of a backward pass would be missing too."""
-    cuda = sys.modules.get("torch.cuda")
-    has_used_gpu = cuda is not None and cuda.max_memory_allocated() > 0
+    device = sys.modules.get("gpufit.virtual_gpu.device.meter")
+    has_used_gpu = device is not None and bool(device.meter.sizes)
     return hasattr(os, "fork") and threading.active_count() == 1 and not has_used_gpu
 
 
 def _serve(folder: Path) -> None:
     """Returns only in a fork."""
+    if "torch" in sys.modules:
+        with suppress(ImportError):
+            import_module("torch._dynamo")  # or each fork's first optimizer would, for seconds
     offsets, random_state, status = _file_offsets(), random.getstate(), None
     for turn in itertools.count(1):
         Server(turn - 1, status).write(folder)

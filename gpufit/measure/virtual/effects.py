@@ -58,7 +58,8 @@ def limits_of_batch(evaluator: VirtualEvaluator, old: Record, new: Record) -> It
         return  # the framework accumulates as it likes, and the change is marked already
     name = keys.name("accumulation" if keys.slot("accumulation") else "global_batch")
     if _divides_batch(old) or _divides_batch(new):
-        yield limits.without_accumulation(f"the program splits its batch by {name}")
+        remedy = f"With --key global_batch={keys.name('micro_batch')}, only {name} is raised."
+        yield limits.without_accumulation(f"the program splits its batch by {name}", remedy)
         return
     if old.accumulation == new.accumulation:  # both were run with two passes
         single = batch.at_size(new.setup, new.setup.settings.micro_batch, most_passes=1)

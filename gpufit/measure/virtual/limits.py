@@ -38,13 +38,13 @@ def without_batch(warning: str) -> Limit:
     return Limit(warning, narrow)
 
 
-def without_accumulation(reason: str) -> Limit:
+def without_accumulation(reason: str, remedy: str = "") -> Limit:
     def change(settings: Settings) -> Settings:
         keys = replace(settings.keys, read_only=settings.keys.read_only | {"accumulation"})
         return replace(settings, keys=keys, accumulates=False, batch_affects_results=reason)
 
     warning = sentence(f"{reason}, so a smaller batch changes the experiment")
-    return Limit(warning, lambda old: _reading(old, change))
+    return Limit(f"{warning} {remedy}".strip(), lambda old: _reading(old, change))
 
 
 def with_unknown_batch() -> Limit:

@@ -20,9 +20,7 @@ from gpufit.planning.levers import CUTS, SWITCHES, batch
 from gpufit.planning.plan import Plan, permitted_step
 from gpufit.planning.result import Conclusion, conclude
 
-_SIZES_ITSELF = (
-    "The program lowers its batch by itself when memory runs out, so that is left alone."
-)
+_SIZES_ITSELF = "The program finds its own batch, so that is left alone."
 
 
 def by_virtual_runs(job: Job, evaluator: VirtualEvaluator) -> Conclusion:
