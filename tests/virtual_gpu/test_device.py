@@ -92,7 +92,8 @@ def test_what_fails_on_a_gpu_fails_here(virtual, code, error):
 MODELS = {
     "transformer": """
 layer = nn.TransformerEncoderLayer(128, 4, 512, dropout=0.0, batch_first=True)
-model = nn.Sequential(nn.Embedding(4000, 128), nn.TransformerEncoder(layer, 2), nn.Linear(128, 4000))
+encoder = nn.TransformerEncoder(layer, 2)
+model = nn.Sequential(nn.Embedding(4000, 128), encoder, nn.Linear(128, 4000))
 inputs = torch.randint(4000, (16, 64))
 """,
     "perceptron": """
@@ -169,7 +170,8 @@ def test_the_breakdown_names_the_parts(virtual):
         train(model, lambda: model(rand(8, 2048)).sum(), optimizer=torch.optim.Adam, fused=True)
     """)
     parts = answer.memory.breakdown
-    assert parts["weights"] == parts["gradients"] == 95 and parts["optimizer"] == 191
+    assert parts["weights"] == parts["gradients"] == 95
+    assert parts["optimizer"] == 191
     assert "torch.compile ran as eager" in answer.notes
 
 
@@ -185,7 +187,8 @@ def test_the_breakdown_names_the_parts(virtual):
 )
 def test_what_cannot_be_imitated_is_a_doubt(virtual, code, what):
     answer = virtual(code)
-    assert answer.verdict == "unverified" and what in answer.doubts
+    assert answer.verdict == "unverified"
+    assert what in answer.doubts
 
 
 def test_native_code_never_gets_a_made_up_pointer(virtual):
@@ -202,4 +205,5 @@ def test_native_code_never_gets_a_made_up_pointer(virtual):
             return model(x).sum()
         train(model, loss)
     """)
-    assert answer.verdict == "unverified" and "memset was not run" in answer.doubts
+    assert answer.verdict == "unverified"
+    assert "memset was not run" in answer.doubts

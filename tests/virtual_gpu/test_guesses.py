@@ -39,12 +39,14 @@ def test_values_that_are_only_reported_are_listed_and_leave_no_doubt(virtual):
 )
 def test_a_guess_that_decides_a_size_is_a_doubt(virtual, line):
     answer = virtual(training(line))
-    assert answer.verdict == "unverified" and "size" in answer.doubts
+    assert answer.verdict == "unverified"
+    assert "size" in answer.doubts
 
 
 def test_a_count_that_is_read_once_before_training_is_a_doubt(virtual):
     answer = virtual("kept = (rand(900, 900) > 0).sum().item()\n" + training())
-    assert answer.verdict == "unverified" and "program.py:1" in answer.doubts
+    assert answer.verdict == "unverified"
+    assert "program.py:1" in answer.doubts
 
 
 def test_a_guess_that_makes_the_program_raise_is_reversed(virtual):

@@ -15,7 +15,8 @@ def test_a_loop_without_an_optimizer_is_followed_through_its_updates(virtual):
                 weight.data -= momentum
                 weight.grad = None
     """)
-    assert answer.verdict == "fits" and answer.findings.passes_per_step == 20, answer
+    assert answer.verdict == "fits"
+    assert answer.findings.passes_per_step == 20, answer
     assert answer.mib >= 4 * 64
 
 
@@ -38,7 +39,8 @@ def test_memory_that_grows_with_each_step_is_a_doubt(virtual):
         model, kept = mlp(), []
         train(model, lambda: kept.append(model(rand(512, 1024))) or kept[-1].sum())
     """)
-    assert answer.verdict == "unverified" and "2.0 MiB more" in answer.doubts
+    assert answer.verdict == "unverified"
+    assert "2.0 MiB more" in answer.doubts
 
 
 def test_a_program_that_does_not_train_is_not_called_a_fit(virtual):
@@ -48,7 +50,7 @@ def test_a_program_that_does_not_train_is_not_called_a_fit(virtual):
 EVALUATING = """
 model = mlp()
 optimizer = torch.optim.Adam(model.parameters())
-data = torch.zeros(1, 1024).expand(4_000_000, -1)
+data, count = torch.zeros(1, 1024).expand(4_000_000, -1), iter(range(1, 10**6))
 
 @torch.no_grad()
 def evaluate(keep=False):
@@ -72,15 +74,14 @@ for epoch in range(100):
         {"each_epoch": "evaluate()"},
         {"each_epoch": "epoch % 5 == 4 and evaluate()"},
         {"first": "evaluate()"},
-        {
-            "each_step": "len(optimizer.state) and optimizer.state[model[0].bias]['step'] % 50 or evaluate()"
-        },
+        {"each_step": "next(count) % 50 or evaluate()"},
     ],
     ids=["each epoch", "every fifth epoch", "only at first", "every 50 steps"],
 )
 def test_an_evaluation_is_counted_beside_the_optimizer(virtual, when):
     answer = virtual(EVALUATING.format(**{"first": "", "each_step": "", "each_epoch": ""} | when))
-    assert answer.verdict == "fits" and "An evaluation was seen" in answer.notes, answer
+    assert answer.verdict == "fits"
+    assert "An evaluation was seen" in answer.notes, answer
     # A batch, the last output, and the hidden layer before and after its ReLU.
     assert answer.mib == pytest.approx(4 * WEIGHTS_MIB + 32 + 32 + 2 * 64 + 16, abs=2)
 
@@ -100,7 +101,8 @@ def test_a_frozen_teacher_is_no_evaluation(virtual):
             return F.mse_loss(student(rand(8, 1024)), target)
         train(student, loss, steps=9)
     """)
-    assert answer.verdict == "fits" and "No evaluation was seen" in answer.notes
+    assert answer.verdict == "fits"
+    assert "No evaluation was seen" in answer.notes
 
 
 PADDED = """
@@ -119,12 +121,14 @@ for batch in DataLoader({data}, 8, collate_fn=lambda rows: pad_sequence(rows, ba
 def test_the_longest_sample_is_found_wherever_it_lies(virtual):
     answer = virtual(PADDED.format(lengths="[16] * 300 + [4096] + [16] * 300", data="samples"))
     assert answer.findings.input_shapes == ((8, 4096),)
-    assert answer.verdict == "fits" and "its longest first" in answer.notes
+    assert answer.verdict == "fits"
+    assert "its longest first" in answer.notes
 
 
 def test_a_stream_of_varying_lengths_is_not_called_a_fit(virtual):
     answer = virtual(PADDED.format(lengths="range(16, 600)", data="Stream()"))
-    assert answer.verdict == "unverified" and "Batches vary" in answer.doubts
+    assert answer.verdict == "unverified"
+    assert "Batches vary" in answer.doubts
 
 
 def test_varying_lengths_without_a_loader_are_not_called_a_fit(virtual):
@@ -132,7 +136,8 @@ def test_varying_lengths_without_a_loader_are_not_called_a_fit(virtual):
         model, lengths = mlp(), iter(range(16, 9000))
         train(model, lambda: model(rand(8, next(lengths), 1024)).sum())
     """)
-    assert answer.verdict == "unverified" and "Batches vary" in answer.doubts
+    assert answer.verdict == "unverified"
+    assert "Batches vary" in answer.doubts
 
 
 SIZING = """
@@ -148,11 +153,14 @@ while True:
 
 def test_a_program_that_sizes_itself_gets_its_errors(virtual):
     answer = virtual(SIZING.format("batch //= 2"))
-    assert answer.verdict == "fits" and "sizes itself" in answer.notes
-    assert answer.findings.input_shapes == ((1 << 18, 1024),) and answer.mib < 9000
+    assert answer.verdict == "fits"
+    assert "sizes itself" in answer.notes
+    assert answer.findings.input_shapes == ((1 << 18, 1024),)
+    assert answer.mib < 9000
 
 
 @pytest.mark.parametrize("handling", ["raise", "pass", "break"])
 def test_a_program_that_cannot_recover_is_too_big_by_its_whole_need(virtual, handling):
     answer = virtual(SIZING.format(handling))
-    assert answer.verdict == "too_big" and answer.mib > 50_000
+    assert answer.verdict == "too_big"
+    assert answer.mib > 50_000

@@ -70,7 +70,7 @@ def install() -> None:
     _replace(["torch.backends.cudnn"], {"version": _returning(91000)})
     _replace(["torch.cuda.nccl"], {"version": _returning((2, 27, 0))})
     _replace(["torch"], {"compile": _uncompiled})
-    torch.cuda.default_generators = (torch.default_generator,) * channel.orders.gpus
+    vars(torch.cuda)["default_generators"] = (torch.default_generator,) * channel.orders.gpus
     torch.version.cuda = torch.version.cuda or "12.8"
     vars(torch._C)["_cuda_getCurrentRawStream"] = _returning(0)
     torch._C._jit_set_texpr_fuser_enabled(False)  # TorchScript would compile CUDA kernels

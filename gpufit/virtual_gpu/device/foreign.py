@@ -53,7 +53,8 @@ def _guard_extension(module: ModuleType) -> None:
                 return function(*args, **kwargs)
             for tensor in tensors:
                 memory_of(tensor).forget()
-            return _skip(f"{module.__name__}.{function.__name__}")
+            _note_skipped(f"{module.__name__}.{function.__name__}")
+            return None
 
         return call
 
@@ -68,7 +69,8 @@ def _guard_library(library: Any) -> None:
     def call(function: Any, *args: Any) -> Any:
         if not forget_pointed_at(args):
             return plain.__call__(function, *args)
-        return _skip(getattr(function, "__name__", library._name)) or 0
+        _note_skipped(getattr(function, "__name__", library._name))
+        return 0
 
     fields = {"_flags_": plain._flags_, "_restype_": plain._restype_, "__call__": call}
     library._FuncPtr = type(plain)("_FuncPtr", (plain,), fields)
@@ -83,6 +85,6 @@ def forget_pointed_at(args: tuple[Any, ...]) -> bool:
     return bool(memories)
 
 
-def _skip(name: str) -> None:
+def _note_skipped(name: str) -> None:
     channel.skipped_native_code = True
     channel.doubt(f"The native function {name} was not run, so its memory is missed.", "adds")

@@ -96,8 +96,8 @@ def maker(
     if packet in (aten.sort, aten.argsort):
         return partial(_in_order, output.shape, dims[0] if dims else -1)
     if packet in _CHOICES and output.dtype == torch.long:
-        dim = -1 if packet is aten.multinomial else dims[0] if dims else None
-        return partial(_chosen, output.shape, source.numel() if dim is None else source.shape[dim])
+        dims = [-1] if packet is aten.multinomial else dims
+        return partial(_chosen, output.shape, source.shape[dims[0]] if dims else source.numel())
     if packet in (aten.sum, aten.count_nonzero):
         return partial(_counted, output.shape, source.numel() // output.numel())
     return None

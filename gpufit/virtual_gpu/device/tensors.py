@@ -7,10 +7,9 @@ import itertools
 import weakref
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
-from torch.utils.dlpack import from_dlpack, to_dlpack
 
 from gpufit.estimation.trace import Category
 from gpufit.virtual_gpu.device.meter import meter
@@ -82,9 +81,9 @@ def new_storage(size: int, category: Category) -> torch.UntypedStorage:
     memory, number = Memory(), next(_numbers)
     memory.resize(size, category)
     _alive[number] = memory
-    storage = torch._C._construct_storage_from_data_pointer(number << _SPAN_BITS, GPU, size)
-    vars(storage)["memory"] = memory  # torch keeps this object for as long as the storage
-    return storage
+    storage: Any = torch._C._construct_storage_from_data_pointer(number << _SPAN_BITS, GPU, size)
+    storage.memory = memory  # torch keeps this Python object for as long as the storage
+    return cast("torch.UntypedStorage", storage)
 
 
 def new_tensor(layout: Layout) -> torch.Tensor:
@@ -111,12 +110,14 @@ def _set(tensor: torch.Tensor, storage: torch.UntypedStorage, layout: Layout) ->
 def _blank(dtype: torch.dtype) -> torch.Tensor:
     """An empty CUDA tensor. DLPack is the one way to get it without an allocator."""
     with torch.inference_mode(False):
-        capsule = to_dlpack(torch.empty(0, dtype=torch.uint8, device="cpu"))
+        capsule = torch._C._to_dlpack(torch.empty(0, dtype=torch.uint8, device="cpu"))
         unwrap = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
         address = unwrap(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
         # A DLTensor begins with its data pointer, and then has its device's type.
         ctypes.c_int32.from_address(address + ctypes.sizeof(ctypes.c_void_p)).value = _DLPACK_CUDA
-        blank: torch.Tensor = aten.view.dtype.redispatch(CPU_KERNEL, from_dlpack(capsule), dtype)
+        blank: torch.Tensor = aten.view.dtype.redispatch(
+            CPU_KERNEL, torch.from_dlpack(capsule), dtype
+        )
     return blank
 
 
