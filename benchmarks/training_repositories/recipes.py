@@ -89,18 +89,20 @@ RECIPES = {
         command="""python train.py train.yaml --data_folder={data}
             --train_annotation={data}/train.json --valid_annotation={data}/valid.json
             --test_annotation={data}/test.json""",
-        packages="huggingface_hub hyperpyyaml joblib scipy sentencepiece soundfile torchaudio",
+        packages="h5py huggingface_hub hyperpyyaml joblib scipy sentencepiece soundfile torchaudio",
         write_data=data.speakers,
         folder="templates/speaker_id",
         source=".",
     ),
+    # The README gives the precision to Accelerate alone. The script then leaves LoRA's weights in
+    # fp16, which GradScaler rejects, so it is given the precision too.
     "huggingface/diffusers": Recipe(
         command="""accelerate launch --mixed_precision=fp16 train_text_to_image_lora.py
             --pretrained_model_name_or_path={data}/model --train_data_dir={data}/photos
             --caption_column=text --resolution=512 --random_flip --train_batch_size=1
             --num_train_epochs=100 --checkpointing_steps=5000 --learning_rate=1e-04
             --lr_scheduler=constant --lr_warmup_steps=0 --seed=42 --output_dir=sd-naruto-model-lora
-            --validation_prompt='cute dragon creature' --report_to=wandb""",
+            --validation_prompt='cute dragon creature' --report_to=wandb --mixed_precision=fp16""",
         packages="accelerate datasets peft torchvision transformers wandb",
         write_data=data.captioned_photos,
         folder="examples/text_to_image",
