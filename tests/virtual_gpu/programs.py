@@ -1,5 +1,6 @@
 """Run many small programs on the virtual GPU, each as a fork of one that has done the imports."""
 
+import os
 import sys
 from contextlib import contextmanager
 from textwrap import dedent
@@ -10,6 +11,9 @@ from gpufit.measure.virtual.evaluator import assessment_of
 from gpufit.measure.virtual.launcher import launching
 from gpufit.measure.virtual.program import Program
 from gpufit.measure.virtual.runner import VirtualRunner
+
+# It may be another environment's, which has torch and no gpufit.
+PYTHON = os.environ.get("GPUFIT_TEST_PYTHON", sys.executable)
 
 # Programs find these names in place. The imports are those that a first step would make.
 PRELUDE = """
@@ -54,7 +58,7 @@ def programs(folder, imports="", gpu="t4", gpus=None):
     start, program = folder / "start.py", folder / "program.py"
     start.write_text(PRELUDE.format(imports=imports))
     program.touch()
-    words, target = [sys.executable, str(start), str(program)], resolve_target(gpu=gpu)
+    words, target = [PYTHON, str(start), str(program)], resolve_target(gpu=gpu)
 
     def run(source):
         files = {program: dedent(source).encode()}

@@ -120,3 +120,18 @@ lightning.pytorch.tuner.Tuner(one).scale_batch_size(module, init_val=128)
 one.fit(module)""")
     assert answer.verdict == "fits", answer
     assert answer.findings.input_shapes == ((512, 1024, 1024),)
+
+
+def test_flash_attn_is_imitated(virtual):
+    answer = virtual("""
+        import pathlib
+        pathlib.Path("flash_attn.py").write_text("flash_attn_func = lambda *_: 1 / 0")
+        sys.path.append(".")
+        from flash_attn import flash_attn_func
+        model = mlp().half()
+        def loss():
+            heads = model(rand(1, 65536, 1024).half()).view(1, 65536, 16, 64)
+            return flash_attn_func(heads, heads, heads, causal=True).sum()
+        train(model, loss)
+    """)
+    assert answer.verdict == "fits", answer  # the scores alone would take 128 GiB

@@ -52,6 +52,18 @@ class _Stream(torch.Stream):
     record_event = _returning(_Event())
 
 
+class _AnyGenerator(type):
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, torch._C.Generator)
+
+
+class _Generator(metaclass=_AnyGenerator):
+    """Before torch 2.7 a CUDA generator comes straight from the driver, and not from a hook."""
+
+    def __new__(cls, device: Any = None) -> Any:
+        return torch._C.Generator()
+
+
 def install() -> None:
     memory: dict[str, Any] = {
         "memory_stats": _memory_stats,
@@ -71,6 +83,8 @@ def install() -> None:
     _replace(["torch.cuda.nccl"], {"version": _returning((2, 27, 0))})
     _replace(["torch"], {"compile": _uncompiled})
     vars(torch.cuda)["default_generators"] = (torch.default_generator,) * channel.orders.gpus
+    if torch.__version__ < (2, 7):  # type: ignore[operator]
+        _replace(["torch"], {"Generator": _Generator})
     torch.version.cuda = torch.version.cuda or "12.8"
     vars(torch._C)["_cuda_getCurrentRawStream"] = _returning(0)
     torch._C._jit_set_texpr_fuser_enabled(False)  # TorchScript would compile CUDA kernels

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import mmap
-from functools import wraps
+from functools import partial, wraps
 from importlib.machinery import ExtensionFileLoader
 from pathlib import Path
 from types import BuiltinFunctionType, ModuleType
@@ -32,6 +32,8 @@ def install() -> None:
         if name and Path(name).is_file() and _links_to_torch(name):  # as torch.ops.load_library
             kernels.take_over_extensions()
 
+    for name in ("memset", "memmove"):
+        setattr(ctypes, name, partial(_call_unless_made_up, getattr(ctypes, name), name))
     ExtensionFileLoader.exec_module = execute_and_guard  # type: ignore[method-assign, assignment]
     ctypes.CDLL.__init__ = load_and_guard  # type: ignore[method-assign, assignment]
 
@@ -67,13 +69,18 @@ def _guard_library(library: Any) -> None:
     plain = library._FuncPtr
 
     def call(function: Any, *args: Any) -> Any:
-        if not forget_pointed_at(args):
-            return plain.__call__(function, *args)
-        _note_skipped(getattr(function, "__name__", library._name))
-        return 0
+        name = getattr(function, "__name__", library._name)
+        return _call_unless_made_up(partial(plain.__call__, function), name, *args)
 
     fields = {"_flags_": plain._flags_, "_restype_": plain._restype_, "__call__": call}
     library._FuncPtr = type(plain)("_FuncPtr", (plain,), fields)
+
+
+def _call_unless_made_up(function: Any, name: str, *args: Any) -> Any:
+    if not forget_pointed_at(args):
+        return function(*args)
+    _note_skipped(name)
+    return 0
 
 
 def forget_pointed_at(args: tuple[Any, ...]) -> bool:

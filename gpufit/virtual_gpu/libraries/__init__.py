@@ -15,6 +15,7 @@ ADAPTERS: list[tuple[str, str]] = [
     ("bitsandbytes.cextension", "bitsandbytes:adapt_library"),
     ("bitsandbytes.functional", "bitsandbytes:adapt_paging"),
     ("triton", "native_kernels:adapt_triton"),
+    ("flash_attn", "native_kernels:adapt_flash_attention"),
     ("flash_attn.flash_attn_interface", "native_kernels:adapt_flash_attention"),
     ("torch", "weights.host:install"),
     ("torch", "weights.pickles:install"),
