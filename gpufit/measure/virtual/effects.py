@@ -61,10 +61,9 @@ def limits_of_batch(evaluator: VirtualEvaluator, old: Record, new: Record) -> It
         remedy = f"With --key global_batch={keys.name('micro_batch')}, only {name} is raised."
         yield limits.without_accumulation(f"the program splits its batch by {name}", remedy)
         return
-    if old.accumulation == new.accumulation:  # both were run with two passes
-        single = batch.at_size(new.setup, new.setup.settings.micro_batch, most_passes=1)
-        old = run(single)
-    if old.seen.findings.passes_per_step == new.seen.findings.passes_per_step:
+    if len({record.accumulation for record in evaluator.records}) == 1:  # all were run as two
+        run(batch.at_size(new.setup, new.setup.settings.micro_batch, most_passes=1))
+    if len({record.seen.findings.passes_per_step for record in evaluator.records}) == 1:
         yield limits.without_accumulation(f"the program does not read {name}")
 
 

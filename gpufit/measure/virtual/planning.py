@@ -72,14 +72,12 @@ def _limits_of_first_batch(job: Job, evaluator: VirtualEvaluator) -> Iterator[Li
         return
 
     def setup_at(size: int) -> Setup:
-        return planner.with_least_eval(planner.with_batch(start, size)).setup
+        lean = planner.with_least_eval(planner.with_batch(start, size)).setup
+        return batch.at_size(lean, size, job.gpus)
 
-    sizes = batch.sizes(start.setup)[:-1]
+    sizes, run = batch.sizes(start.setup)[:-1], evaluator.history.run
     if sizes and not evaluator.assess(start.setup).within_budget:
-        smaller, run = (
-            setup_at(evaluator.next_to_try(sizes, setup_at) or sizes[0]),
-            evaluator.history.run,
-        )
+        smaller = setup_at(evaluator.next_to_try(sizes, setup_at) or sizes[0])
         with suppress(ProgramError):
             yield from effects.limits_of_batch(evaluator, run(start.setup), run(smaller))
 

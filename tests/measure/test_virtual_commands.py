@@ -1,0 +1,175 @@
+"""`estimate` of a command, a script or a config on the virtual GPU."""
+
+import shlex
+import sys
+
+import pytest
+
+import gpufit
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="never run elsewhere")
+
+PYTHON = shlex.quote(sys.executable)
+RUN = f"{PYTHON} train.py {{config}}"
+
+# Without torch.optim, whose import takes as long as torch's.
+LOOP = """
+import json, os, sys, torch
+weight = torch.zeros(256, 256, device="cuda", requires_grad=True)
+def step(mib=1):
+    loss = (torch.zeros(mib * 1024, 256, device="cuda") @ weight).sum()
+    loss.backward()
+    with torch.no_grad():
+        weight.sub_(weight.grad)
+    weight.grad = None
+    return loss
+"""
+OLD_TORCH = '__version__ = "0.4.1"'
+
+
+def test_a_command_that_is_too_big_gets_its_full_figure_though_it_catches_the_error(cli, write):
+    code = """
+try:
+    while True:
+        step(int(sys.argv[1]))
+except torch.cuda.OutOfMemoryError:
+    sys.exit("it does not fit")
+"""
+    write(LOOP + code, "train.py")
+    words = [sys.executable, "train.py", "20000", "--hub-token", "swordfish-1234"]
+    result = cli("estimate", "--gpu", "t4", "--virtual", "--json", "--", *words, status=1)
+    assert (result["verdict"], result["basis"], result["config"]) == ("too_big", "virtual", None)
+    assert result["command"] == f"{PYTHON} train.py 20000 --hub-token [hidden]"
+    assert 40_000 <= result["memory"]["allocated_mib"] < 60_100
+
+
+def test_a_shell_script_fits_and_a_pipe_gets_each_stage_once(cli, write):
+    write(LOOP + "import time\nwhile True:\n    step(100)\n    time.sleep(0.1)", "train.py")
+    write(f"{PYTHON} train.py\n", "run.sh")
+    done = cli("estimate", "--virtual", "run.sh", "--gpu", "t4")
+    assert done.stdout.startswith("run.sh on T4")
+    assert "fits (virtual)" in done.stdout
+    assert done.stderr.count("starting the program") == done.stderr.count("Training") == 1
+
+
+def test_a_guess_that_crashes_is_reversed_and_so_is_one_that_needs_more(cli, write):
+    """Whichever way a comparison is guessed, one of each pair goes the wrong way at first."""
+    code = """
+json.load(open(sys.argv[1]))
+while True:
+    loss = step()
+    if loss > 0:
+        first = True
+    else:
+        first = False
+    if loss > 0:
+        second = True
+    else:
+        second = False
+    assert first != second
+    if loss > 0:
+        third = True
+    else:
+        third = False
+    step(1000 if third == first == second else 1)
+"""
+    both = code.replace("    assert first != second\n", "").replace("== first ==", "!=")
+    write({"name": "no batch here"})
+    arguments = ["estimate", "train.json", "--gpu", "t4", "--run", RUN, "--json"]
+    write(LOOP + code, "train.py")
+    assert cli(*arguments)["memory"]["allocated_mib"] < 100
+    write(LOOP + both, "train.py")
+    result = cli(*arguments)
+    assert result["memory"]["allocated_mib"] >= 2000
+    assert (result["config"], result["command"]) == ("train.json", None)
+
+
+def test_a_crash_after_the_steps_keeps_the_answer_in_doubt(cli, write):
+    code = "for _ in range(4):\n    step()\nraise KeyError('accuracy')  # before model.eval()"
+    write(LOOP + code, "train.py")
+    result = cli("estimate", "--virtual", "train.py", "--gpu", "t4", "--json", status=3)
+    assert (result["verdict"], result["basis"]) == ("unverified", "virtual")
+    assert any("KeyError: 'accuracy'" in warning for warning in result["warnings"])
+
+
+@pytest.mark.parametrize(
+    ("code", "said"),
+    [
+        ("open('data/train.txt')", ["did not find a dataset", "data/train.txt"]),
+        ("import no_such_module", ["not installed", "no_such_module"]),
+        (
+            "import urllib.request; urllib.request.urlopen('http://127.0.0.1:%d' % PORT)",
+            ["tried to download", "--online"],
+        ),
+        ("print('the key is', c['api_key']); 1 / 0", ["the key is [hidden]", "ZeroDivisionError"]),
+        ("print('done')", ["without using the GPU"]),
+        ("while True: pass", ["did not finish", "--timeout"]),
+    ],
+)
+def test_a_failure_exits_with_3_and_names_its_cause(cli, write, code, said):
+    own_port = "s = socket.socket(); s.bind(('127.0.0.1', 0)); PORT = s.getsockname()[1]"
+    write(
+        f"import json, socket, sys\nc = json.load(open(sys.argv[1]))\n{own_port}\n{code}",
+        "train.py",
+    )
+    write({"batch_size": 4, "api_key": "swordfish-1234"})
+    timeout = 2 if "while" in code else 60
+    done = cli(
+        "estimate", "train.json", "--gpu", "t4", "--run", RUN, "--timeout", timeout, status=3
+    )
+    assert all(words in done.stderr for words in said), done.stderr
+
+
+def test_a_command_without_a_hooked_python_says_so(cli):
+    done = cli("estimate", "--gpu", "t4", "--virtual", "--", sys.executable, "-I", "-V", status=3)
+    assert "started no Python that loaded" in done.stderr
+
+
+def test_without_a_virtual_gpu_the_answer_falls_back_and_says_why(write):
+    write(OLD_TORCH, "torch.py")
+    write("import torch", "train.py")
+    config = write({"batch_size": 8})
+    bare = gpufit.estimate([sys.executable, "train.py"], virtual=True, gpu="t4")
+    estimate = gpufit.estimate(config, run=RUN, gpu="t4")
+    plan = gpufit.optimize(config, run=RUN, gpu="t4", dry_run=True)
+    for result in (bare, estimate, plan):
+        assert (result.verdict, result.basis) == ("unverified", "rules")
+        assert any("with torch 0.4.1" in warning for warning in result.warnings)
+
+
+@pytest.mark.parametrize(
+    ("config", "options", "message"),
+    [
+        (["python", "train.py"], {}, "only with --virtual"),
+        ("train.json", {"virtual": True}, "cannot run this file"),
+        ("missing.py", {"virtual": True}, "no such script"),
+        ("train.json", {"virtual": True, "run": RUN}, "each name what to run"),
+        ("train.json", {"num_gpus": 2}, "needs a run on the virtual GPU"),
+        ("train.json", {"online": True}, "is for a run on the virtual GPU"),
+        ("train.json", {"run": RUN, "num_gpus": 0}, "--num-gpus is 0"),
+        ("train.json", {"run": RUN, "timeout": 0}, "--timeout is 0"),
+        ("train.json", {"run": "torchrun --nproc_per_node 4 t.py", "num_gpus": 2}, "starts 4"),
+    ],
+)
+def test_wrong_options_are_refused_before_anything_runs(write, config, options, message):
+    write({"batch_size": 8})
+    with pytest.raises(gpufit.GpufitError, match=message) as raised:
+        gpufit.estimate(config, gpu="t4", **options)
+    assert raised.value.exit_code == 2
+
+
+def test_optimize_points_from_virtual_to_run(cli):
+    assert "--run" in cli("optimize", "--virtual", "train.py", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("text", "command"),
+    [
+        ("batch_size: 8", "python train.py --config {config}"),
+        ("imgsz: 640\nbatch: 8", "yolo train cfg={config}"),
+        ("defaults: [_self_]\nbatch_size: 8", "python train.py"),
+    ],
+)
+def test_a_model_in_code_gets_its_frameworks_command_as_the_hint(write, text, command):
+    warnings = gpufit.estimate(write(text), gpu="t4").warnings
+    assert any(f'--run "{command}"' in warning for warning in warnings)
