@@ -45,10 +45,10 @@ def limits_of_plan(
 def limits_of_batch(evaluator: VirtualEvaluator, old: Record, new: Record) -> Iterator[Limit]:
     """From two runs with different micro-batches."""
     run, keys = evaluator.history.run, old.setup.keys
-    if _step_sizes(old) == _step_sizes(new):
+    if _take_one_batch(old, new):
         # Both batches may also be larger than the whole dataset.
         least = batch.at_size(new.setup, batch.all_sizes(new.setup)[0])
-        if _step_sizes(old) == _step_sizes(run(least)):
+        if _take_one_batch(old, run(least)):
             key = keys.of("micro_batch") or keys.of("global_batch")
             yield limits.without_batch(_unread(old.setup, [key] if key else []))
         return
@@ -116,8 +116,13 @@ def _trace(record: Record) -> Trace:
     return record.seen.findings.trace
 
 
+def _take_one_batch(one: Record, other: Record) -> bool:
+    """Accumulation adds sizes of its own: those of the gradients that wait to be added."""
+    fewer, more = sorted(map(_step_sizes, (one, other)), key=len)
+    return fewer <= more and one.seen.findings.input_shapes == other.seen.findings.input_shapes
+
+
 def _step_sizes(record: Record) -> set[int]:
-    """Returns what a smaller batch changes, and more accumulation does not."""
     trace = _trace(record)
     blocks = last_step_of(trace)
     return {trace.sizes[b] for b in blocks if trace.categories[b] in ("activations", "inputs")}
@@ -133,7 +138,7 @@ def _divides_batch(record: Record) -> bool:
 def _runs_alike(one: Record, other: Record) -> bool:
     """Whether two runs differ in no more than their batch sizes account for."""
     has_same_batch = one.setup.settings.micro_batch == other.setup.settings.micro_batch
-    if has_same_batch and _step_sizes(one) != _step_sizes(other):
+    if has_same_batch and not _take_one_batch(one, other):
         return False
     return _outline(_trace(one)) == _outline(_trace(other))
 
