@@ -43,6 +43,7 @@ class Launcher:
         self._session: Session | None = None
         self._started_with: object = None
         self._runs = 0
+        self._parsed: tuple[object, Findings | None] = None, None
 
     @cached_property
     def sandbox(self) -> Sandbox:
@@ -57,7 +58,7 @@ class Launcher:
         hub, session = self._hub, self._begin(words, files, orders)
         started, stage, problem = time.monotonic(), "", None
         while True:
-            status, findings = session.status(), Findings.read(self.sandbox.shared)
+            status, findings = session.status(), self._findings()
             seconds = time.monotonic() - started
             is_over = findings is not None and findings.ending not in ("running", "exited")
             if is_over or status is not None or seconds > timeout:
@@ -107,6 +108,17 @@ class Launcher:
             self._session = Session(self.sandbox, words, [*files], self.may_fork)
             self._started_with = words, device
         return self._session
+
+    def _findings(self) -> Findings | None:
+        """They are long, so they are parsed only when they have changed."""
+        try:
+            status = (self.sandbox.shared / FINDINGS).stat()
+        except FileNotFoundError:
+            return None
+        version = self._runs, status.st_ino, status.st_size, status.st_mtime_ns
+        if version != self._parsed[0]:
+            self._parsed = version, Findings.read(self.sandbox.shared)
+        return self._parsed[1]
 
     def _say(self, stage: str) -> None:
         if progress := self.program.options.progress:

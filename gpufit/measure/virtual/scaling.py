@@ -28,9 +28,11 @@ def scaled(trace: Trace, training: float, evaluation: float, *, gradients: bool 
 
 
 def last_step_of(trace: Trace) -> list[int]:
-    """Returns the blocks that the last optimizer step allocates."""
+    """Returns the blocks that the last step allocates and frees. Others may be an evaluation's."""
     end = trace.evaluation if (trace.evaluation or 0) > trace.last_step else None
-    return [event for event in trace.events[trace.last_step : end] if event >= 0]
+    step = trace.events[trace.last_step : end]
+    freed = {~event for event in step if event < 0}
+    return [event for event in step if event in freed]
 
 
 def with_waiting_inputs(trace: Trace, micro_batches: int) -> Trace:
