@@ -29,8 +29,9 @@ MODELS_DIR = "models_dir.txt"  # in that folder: the path of the models director
 LARGEST_FILE_MIB = 64  # the largest tokenizers take about half of this
 TIMEOUT_SECONDS = 10
 PICKLED_WEIGHTS = (".bin", ".pt", ".pth", ".ckpt")
-OTHER_WEIGHTS = (".gguf", ".h5", ".keras", ".mlmodel", ".msgpack", ".nemo", ".onnx", ".onnx_data")
-OTHER_WEIGHTS += (".ot", ".pb", ".pdparams", ".tflite")
+OTHER_WEIGHTS = tuple(
+    ".gguf .h5 .keras .mlmodel .msgpack .nemo .onnx .onnx_data .ot .pb .pdparams .tflite".split()
+)
 
 _REPOSITORY = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _LARGEST_REQUEST_BYTES = 1 << 14

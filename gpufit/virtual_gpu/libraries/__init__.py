@@ -31,6 +31,7 @@ ADAPTERS: list[tuple[str, str]] = [
     ("transformers.tokenization_utils_base", "weights.missing:adapt_tokenizers"),
     ("diffusers.models.modeling_utils", "weights.pretrained:adapt_diffusers"),
     ("diffusers.pipelines.pipeline_utils", "weights.pretrained:adapt_pipelines"),
+    ("peft.tuners.tuners_utils", "weights.host:adapt_merging"),
     ("peft.utils.save_and_load", "weights.unknown:adapt_peft"),
     ("timm.models._builder", "weights.unknown:adapt_timm"),
 ]

@@ -41,7 +41,7 @@ def _untied(model: torch.nn.Module) -> Weights:
 
 
 def _quantize(model: Any, dtype: torch.dtype) -> None:
-    from transformers.quantizers import AutoHfQuantizer
+    from transformers.quantizers.auto import AutoHfQuantizer
 
     # Where the method is unknown or its library is missing, the loader says so.
     with suppress(ImportError, ValueError):

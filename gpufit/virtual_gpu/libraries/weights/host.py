@@ -15,6 +15,7 @@ from typing import Any
 
 import torch
 from torch.jit._builtins import _register_builtin
+from torch.overrides import handle_torch_function, has_torch_function
 from torch.utils._device import _device_constructors
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -37,13 +38,11 @@ _METHODS = """
     __mul__ __rmul__ __truediv__ __add__ __sub__ __matmul__
 """.split()
 _FUNCTIONS = "cat stack clone empty_like zeros_like randn_like".split()
-_CASTS = {"half": torch.half, "bfloat16": torch.bfloat16, "float": torch.float}
+_CASTS: dict[str, Any] = {"half": torch.half, "bfloat16": torch.bfloat16, "float": torch.float}
 _CASTS |= {"double": torch.double, "cpu": torch.device("cpu")}
 
 
 def install(_: ModuleType) -> None:
-    # `with torch.device(...)` lists the factories once, and has to find the originals.
-    _device_constructors()
     wrap(torch.nn.Parameter, "__new__", _new_parameter)
     for name in vars(torch.nn.init).copy():
         if name.endswith("_") and not name.startswith("_"):
@@ -64,8 +63,43 @@ def install(_: ModuleType) -> None:
     replacements |= dict.fromkeys(("empty", "zeros"), partial(_make, unwritten.lazy_zeros))
     replacements |= dict.fromkeys(("rand", "randn"), partial(_make, unwritten.new))
     for name, replacement in replacements.items():
-        wrap(torch, name, replacement)
-        _register_builtin(getattr(torch, name), f"aten::{name}")  # for TorchScript
+        _replace_function(name, replacement)
+    lazy: Any = torch.nn.parameter.UninitializedTensorMixin  # it lists the methods that it allows
+    lazy._allowed_methods += [
+        getattr(torch.Tensor, name) for name in (*_CASTS, "to", "cuda", "copy_")
+    ]
+
+
+def adapt_merging(tuners: ModuleType) -> None:
+    """PEFT merges with autograd on, which would have the host compute every product."""
+
+    def merge(original: Operation, tuner: Any, *args: Any, **kwargs: Any) -> Any:
+        on_host = all(weight.is_cpu for weight in tuner.parameters())
+        with torch.set_grad_enabled(torch.is_grad_enabled() and not on_host):
+            return original(tuner, *args, **kwargs)
+
+    if hasattr(tuners.BaseTuner, "merge_and_unload"):  # older releases have it in each tuner
+        wrap(tuners.BaseTuner, "merge_and_unload", merge)
+
+
+def _replace_function(name: str, replacement: Operation) -> None:
+    """Whatever knows one of torch's functions by its identity has to know the new one."""
+    original, factories = getattr(torch, name), _device_constructors()
+
+    def function(*args: Any, **kwargs: Any) -> Any:
+        operands = (*args, *kwargs.values())
+        if operands and isinstance(operands[0], list | tuple):
+            operands += tuple(operands[0])
+        if has_torch_function(operands):
+            return handle_torch_function(function, operands, *args, **kwargs)
+        return replacement(original, *args, **kwargs)
+
+    function.__name__ = function.__qualname__ = name
+    function.__module__, function.__doc__ = "torch", original.__doc__
+    setattr(torch, name, function)
+    _register_builtin(function, f"aten::{name}")  # for TorchScript
+    if original in factories:
+        factories.add(function)  # for `with torch.device(...)`
 
 
 def _new_parameter(
@@ -133,7 +167,8 @@ def _on_weights_alone(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
 
 
 def _is_view(result: torch.Tensor, inputs: list[Any]) -> bool:
-    return any(torch._C._is_alias_of(result, one) for one in inputs if torch.is_tensor(one))
+    storage = result.untyped_storage()
+    return any(one.untyped_storage() is storage for one in inputs if torch.is_tensor(one))
 
 
 def _cast(target: Any, original: Operation, tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:

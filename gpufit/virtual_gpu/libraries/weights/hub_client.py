@@ -76,7 +76,8 @@ def _for_models(
     *args: Any,
     **kwargs: Any,
 ) -> Any:
-    from huggingface_hub.utils import LocalEntryNotFoundError, validate_repo_id
+    from huggingface_hub.errors import LocalEntryNotFoundError
+    from huggingface_hub.utils._validators import validate_repo_id
 
     given = dict(zip(inspect.signature(original).parameters, args, strict=False)) | kwargs
     if given.get("repo_type") not in (None, "model") or "repo_id" not in given:
@@ -104,7 +105,7 @@ def _find_at_hand(repository: Repository, given: Arguments) -> str | None:
 
 
 def _download_snapshot(repository: Repository, given: Arguments) -> str:
-    from huggingface_hub.utils import filter_repo_objects
+    from huggingface_hub.utils._paths import filter_repo_objects
 
     patterns = {name: given.get(name) for name in ("allow_patterns", "ignore_patterns")}
     wanted = filter_repo_objects(repository.files, **patterns)

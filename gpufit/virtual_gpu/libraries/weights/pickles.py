@@ -13,6 +13,8 @@ from typing import Any
 import torch
 
 from gpufit.core.units import MIB
+from gpufit.measure.virtual.hub import FOLDER, MODELS_DIR
+from gpufit.virtual_gpu.channel import channel
 from gpufit.virtual_gpu.libraries.weights import unknown, unwritten
 from gpufit.virtual_gpu.libraries.weights.headers import is_named_as_weights
 from gpufit.virtual_gpu.libraries.weights.patching import note_unread_weights, wrap
@@ -24,15 +26,13 @@ LARGEST_READ_BYTES = 16 * MIB
 
 _SAMPLE = "_gpufit_sample"
 _STORAGE = "_gpufit_storage"
-_mapped: set[Path] = set()
 
 
 def install(_: ModuleType) -> None:
     wrap(torch.Tensor, "_reduce_ex_internal", _reduce)
     wrap(torch.UntypedStorage, "from_file", _map_file)
-    for name, replacement in (("load", _load), ("save", _save)):
-        wrap(torch.serialization, name, replacement)
-        setattr(torch, name, getattr(torch.serialization, name))
+    wrap(torch.serialization, "load", _load)
+    torch.load = torch.serialization.load
     torch.serialization.add_safe_globals([rebuild])
 
 
@@ -65,7 +65,7 @@ def _load(original: Function, f: Any, map_location: Any = None, *args: Any, **kw
     size = path.stat().st_size
     if size == len(NOT_DOWNLOADED) and path.read_bytes() == NOT_DOWNLOADED:
         return unknown.state_dict(path.name, map_location)
-    if size <= LARGEST_READ_BYTES or not _can_be_mapped(path):
+    if size <= LARGEST_READ_BYTES or _may_change(path) or not _can_be_mapped(path):
         return original(f, map_location, *args, **kwargs)
     loaded = original(str(path), map_location, *args, **kwargs | {"mmap": True})
     if is_named_as_weights(path):
@@ -78,6 +78,15 @@ def _path_of(file: Any) -> Path | None:
     if isinstance(file, io.BufferedReader) and file.seekable() and file.tell() == 0:
         file = getattr(file, "name", None)
     return Path(file) if isinstance(file, str | os.PathLike) and Path(file).is_file() else None
+
+
+def _may_change(path: Path) -> bool:
+    """The program wrote it, and to write it again would change the tensors that are mapped.
+
+    The sandbox keeps it from changing any older file.
+    """
+    first_start = (channel.folder / FOLDER / MODELS_DIR).stat().st_mtime
+    return max(path.stat().st_mtime, path.stat().st_ctime) >= first_start
 
 
 def _can_be_mapped(path: Path) -> bool:
@@ -103,13 +112,4 @@ def _map_file(original: Function, filename: Any, shared: bool = False, nbytes: i
     if shared or not nbytes:
         return original(filename, shared, nbytes)
     with Path(filename).open("rb") as file:
-        _mapped.add(Path(filename).resolve())
         return unwritten.map_bytes(nbytes, file.fileno()).untyped_storage()
-
-
-def _save(original: Function, obj: Any, f: Any, *args: Any, **kwargs: Any) -> Any:
-    """A mapped file is replaced: to overwrite it would change the tensors loaded from it."""
-    if isinstance(f, str | os.PathLike) and (path := Path(f).resolve()) in _mapped:
-        _mapped.remove(path)
-        path.unlink(missing_ok=True)
-    return original(obj, f, *args, **kwargs)

@@ -83,6 +83,8 @@ def is_large(value: Any) -> bool:
     kind = type(value)
     if kind is not torch.Tensor and not issubclass(kind, torch.nn.Parameter):
         return False
+    if torch.nn.parameter.is_lazy(value):
+        return False
     return value.numel() > MOST_WRITTEN and torch._C._has_storage(value) and not value.is_nested
 
 
