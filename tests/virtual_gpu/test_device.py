@@ -29,6 +29,7 @@ FEATURES = {
         ids[1] += 2
         assert ids.unique().tolist() == [2, 3, 7] and ids[ids > 2].sum().item() == 13
         assert ids.repeat_interleave(ids).shape == (15,) and "cuda:0" in repr(ids)
+        assert (ids % 2).tolist() == [1, 0, 1, 1] and rand(900, 900).fmod(2).shape == (900, 900)
         assert rand(4, 900, 900)[ids == 3].shape == (2, 900, 900)
         assert torch.isfinite(rand(3000, 3000)).all() and not rand(3000, 3000).isnan().any()
     """,

@@ -47,6 +47,14 @@ def test_a_program_that_does_not_train_is_not_called_a_fit(virtual):
     assert "did not train" in virtual("mlp()(rand(8, 1024))").doubts
 
 
+def test_training_on_the_cpu_is_not_called_a_fit(virtual):
+    answer = virtual("""
+        probe, model = rand(1), nn.Linear(8, 8)
+        train(model, lambda: model(torch.ones(8)).sum(), steps=9)
+    """)
+    assert "trained on the CPU" in answer.doubts
+
+
 EVALUATING = """
 model = mlp()
 optimizer = torch.optim.Adam(model.parameters())
@@ -125,15 +133,17 @@ def test_the_longest_sample_is_found_wherever_it_lies(virtual):
     assert "its longest first" in answer.notes
 
 
-def test_a_stream_of_varying_lengths_is_not_called_a_fit(virtual):
-    answer = virtual(PADDED.format(lengths="range(16, 600)", data="Stream()"))
+@pytest.mark.parametrize("lengths", ["range(16, 600)", "[16] * 300 + [4096] * 8"])
+def test_a_stream_of_varying_lengths_is_not_called_a_fit(virtual, lengths):
+    answer = virtual(PADDED.format(lengths=lengths, data="Stream()"))
     assert answer.verdict == "unverified"
     assert "Batches vary" in answer.doubts
 
 
-def test_varying_lengths_without_a_loader_are_not_called_a_fit(virtual):
-    answer = virtual("""
-        model, lengths = mlp(), iter(range(16, 9000))
+@pytest.mark.parametrize("lengths", ["range(16, 9000)", "[16] * 20 + [64] * 9000"])
+def test_varying_lengths_without_a_loader_are_not_called_a_fit(virtual, lengths):
+    answer = virtual(f"""
+        model, lengths = mlp(), iter({lengths})
         train(model, lambda: model(rand(8, next(lengths), 1024)).sum())
     """)
     assert answer.verdict == "unverified"

@@ -105,6 +105,8 @@ def _kernel(name: str) -> Kernel:
         if argument.alias_info and argument.alias_info.is_write
     ]
     run = partial(_run, op, written, bool(op._schema.returns))
+    if overload in ("Tensor", "out") and not torch._C._should_allow_numbers_as_tensors(packet):
+        run = partial(_with_tensors_for_numbers, op, run)
     if op is aten.index.Tensor:
         return lambda tensor, indices: run(tensor, _positions(indices))
     if torch.Tag.dynamic_output_shape in op.tags or name == "torchvision::nms":
@@ -139,6 +141,19 @@ def _run_by_values(op: Any, by_shapes: Kernel, /, *args: Any, **kwargs: Any) -> 
     if any(map(values.is_guessed, deciding)) and not is_counted_into_bins:
         guesses.decide_size()
     return values.run_on_cpu(op, args, kwargs)
+
+
+def _with_tensors_for_numbers(op: Any, run: Kernel, /, *args: Any, **kwargs: Any) -> Any:
+    """For `x % 2`, torch hands a Python kernel the number, but takes only a tensor back."""
+    if not any(isinstance(arg, int | float) for arg in args):
+        return run(*args, **kwargs)
+    tensors = [
+        torch.tensor(arg, device="cpu")
+        if isinstance(arg, int | float) and isinstance(parameter.type, torch.TensorType)
+        else arg
+        for arg, parameter in zip(args, op._schema.arguments, strict=False)
+    ]
+    return run(*tensors, **kwargs)
 
 
 def _positions(indices: Sequence[torch.Tensor | None]) -> list[torch.Tensor | None]:

@@ -12,6 +12,7 @@ import torch
 
 from gpufit.virtual_cuda.tensors import map_tensors, size_bytes
 from gpufit.virtual_cuda.values import MOST_FLOATS, MOST_INTEGERS
+from gpufit.virtual_gpu.channel import channel
 from gpufit.virtual_gpu.device.guesses import guesses, maker
 from gpufit.virtual_gpu.device.tensors import Layout, memory_of, moved, new_tensor, on_gpu
 
@@ -84,6 +85,8 @@ def run_on_cpu(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     guessed = any(map(is_guessed, on_gpu((args, tuple(kwargs.values())))))
 
     def upload(real: torch.Tensor) -> torch.Tensor:
+        if real.layout != torch.strided:
+            channel.give_up("sparse tensors")
         tensor = new_tensor(Layout.of(torch.empty_like(real, device="meta")))
         write(tensor, real, guessed)
         return tensor

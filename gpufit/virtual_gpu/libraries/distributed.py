@@ -48,7 +48,10 @@ def _with_fake_backend(start: Any) -> Any:
     def start_fake(*args: Any, **kwargs: Any) -> None:
         from torch.testing._internal.distributed.fake_pg import FakeStore  # registers the backend
 
-        size = inspect.signature(start).bind(*args, **kwargs).arguments.get("world_size") or -1
+        given = inspect.signature(start).bind(*args, **kwargs).arguments
+        if given.get("rank", 0) > 0:  # the program has started its ranks by itself
+            os._exit(0)
+        size = given.get("world_size") or -1
         channel.world_size = size if size > 0 else int(os.environ.get("WORLD_SIZE", 1))
         start("fake", store=FakeStore(), rank=0, world_size=channel.world_size)
         if channel.world_size > 1:

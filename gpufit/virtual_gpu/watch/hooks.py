@@ -55,17 +55,23 @@ def install(listener: Listener) -> None:
 
     torch.nn.Module._call_impl = call_module  # type: ignore[method-assign, assignment]
     torch.optim.Optimizer.__init__ = construct_optimizer  # type: ignore[method-assign, assignment]
-    torch.autograd.backward = _announced(torch.autograd.backward, listener)
-    torch.autograd.grad = _announced(torch.autograd.grad, listener)
+    torch.autograd.backward = _announced(torch.autograd.backward, listener, lambda _: False)
+    torch.autograd.grad = _announced(torch.autograd.grad, listener, _is_part_of_a_loss)
     register_optimizer_step_pre_hook(lambda optimizer, *_: listener.before_step(optimizer))
     register_optimizer_step_post_hook(lambda optimizer, *_: listener.after_step(optimizer))
 
 
-def _announced(differentiate: Callable[..., Any], listener: Listener) -> Callable[..., Any]:
+def _is_part_of_a_loss(options: dict[str, Any]) -> bool:
+    """As a gradient penalty is."""
+    return bool(_nesting.modules or options.get("create_graph"))
+
+
+def _announced(
+    differentiate: Callable[..., Any], listener: Listener, is_no_pass: Callable[[Any], bool]
+) -> Callable[..., Any]:
     @wraps(differentiate)
     def run(*args: Any, **kwargs: Any) -> Any:
-        # Checkpointing and gradient penalties differentiate within a pass.
-        if in_backward() or _nesting.modules or kwargs.get("create_graph"):
+        if in_backward() or is_no_pass(kwargs):  # checkpointing has a backward pass of its own
             return differentiate(*args, **kwargs)
         listener.before_backward((args[:1], kwargs.get("outputs"), kwargs.get("tensors")))
         gradients = differentiate(*args, **kwargs)

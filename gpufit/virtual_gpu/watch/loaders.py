@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sized
+from collections import Counter
+from collections.abc import Callable, Iterator, Sized
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from torch.utils.data import DataLoader, IterableDataset
 from torch.utils.data.dataloader import _BaseDataLoaderIter, _SingleProcessDataLoaderIter
 
 from gpufit.virtual_gpu.channel import channel
-from gpufit.virtual_gpu.watch.samples import Survey, survey
+from gpufit.virtual_gpu.watch.samples import Sizes, Survey, holds_larger_batches, sizes_of, survey
 
 # A loader whose samples differ first gives a batch of its shortest, then the longest with one
 # short sample, whose padding may change the attention kernel, and then two of the longest.
@@ -27,6 +29,8 @@ class Source:
     order: list[int] = field(default_factory=list)  # the longest first; empty if all are alike
     has_own_batches: bool = False  # its sampler chooses how many samples a batch has
     served: int = 0
+    largest_batch: Sizes = field(default_factory=dict)  # of a stream, so far
+    has_larger_batches: bool = False
     trains: bool = False
     evaluates: bool = False
 
@@ -62,6 +66,7 @@ class Epoch:
     # In an evaluation, the bytes at each batch's peak and after it.
     peaks: list[int] = field(default_factory=list)
     kept: list[int] = field(default_factory=list)
+    rest: Iterator[Any] | None = None  # of a stream
     ballast: int | None = None  # a block that stands for the batches that are left out
 
 
@@ -79,6 +84,14 @@ class Loaders:
     def start_again(self) -> None:
         for source in self.sources.values():
             source.served = 0
+
+    def look_ahead(self) -> None:
+        """Once the steps are done, see whether a stream's first batches were its largest."""
+        epoch = self.latest
+        if epoch and epoch.rest and channel.orders.steers_loaders:
+            self.has_cut, source = True, epoch.source
+            with suppress(Exception):
+                source.has_larger_batches = holds_larger_batches(epoch.rest, source.largest_batch)
 
     def install(self) -> None:
         base: Any = _BaseDataLoaderIter
@@ -106,7 +119,13 @@ class Loaders:
             if self._should_end(epoch):
                 self.has_cut = True
                 raise StopIteration
-            return fetch(iterator)
+            batch = fetch(iterator)
+            if isinstance(epoch.source.dataset, IterableDataset):
+                epoch.source.largest_batch = Counter(sizes_of(batch)) | Counter(
+                    epoch.source.largest_batch
+                )
+                epoch.rest = iter(partial(fetch, iterator), None)
+            return batch
 
         base.__init__, base.__next__ = begin_epoch, next_batch
         base._next_index = lambda iterator: iterator.virtual_epoch.source.steer(choose(iterator))

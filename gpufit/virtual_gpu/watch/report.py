@@ -36,7 +36,7 @@ def findings(ending: Ending, history: History, loaders: Loaders) -> Findings:
 
 
 def _add_notes(history: History, loaders: Loaders) -> None:
-    history.steps.add_notes()
+    history.steps.add_notes(has_gpu_model=bool(history.variation.largest_inputs))
     guesses.add_notes()
     if history.evaluated_only_at_first:
         channel.assume(

@@ -16,6 +16,7 @@ from gpufit.virtual_gpu.channel import channel
 
 SECONDS_WHILE_ALIKE = 0.25
 SECONDS_WHERE_SIZES_DIFFER = 20
+SECONDS_OF_A_STREAM = 0.5
 LEAST_SAMPLES = 16
 # So many samples of exactly the largest size show that the program cuts samples there.
 SAMPLES_AT_A_CAP = 8
@@ -70,7 +71,7 @@ def survey(dataset: Any) -> Survey:
         return found
     started, allowed, first = time.monotonic(), SECONDS_WHILE_ALIKE, None
     for index in _spread(found.total):
-        sizes = found.sizes[index] = _sizes_of(dataset[index])
+        sizes = found.sizes[index] = sizes_of(dataset[index])
         first = sizes if first is None else first
         if allowed == SECONDS_WHILE_ALIKE and _numbers(sizes) != _numbers(first):
             allowed = SECONDS_WHERE_SIZES_DIFFER
@@ -81,8 +82,19 @@ def survey(dataset: Any) -> Survey:
             break
     if found.differs_in_numbers():
         again = found.longest_first()[:4]
-        found.is_repeatable = all(_sizes_of(dataset[at]) == found.sizes[at] for at in again)
+        found.is_repeatable = all(sizes_of(dataset[at]) == found.sizes[at] for at in again)
     return found
+
+
+def holds_larger_batches(batches: Iterator[Any], largest: Sizes) -> bool:
+    """Look ahead in a stream, whose samples cannot be chosen, for as long as is cheap."""
+    deadline = time.monotonic() + SECONDS_OF_A_STREAM
+    for batch in batches:
+        if any(size > largest.get(name, 0) for name, size in _numbers(sizes_of(batch)).items()):
+            return True
+        if time.monotonic() > deadline:
+            break
+    return False
 
 
 def _spread(count: int) -> Iterator[int]:
@@ -96,7 +108,7 @@ def _numbers(sizes: Sizes) -> Sizes:
     return {name: size for name, size in sizes.items() if not name.startswith(_TEXT)}
 
 
-def _sizes_of(sample: Any, name: str = "") -> Sizes:
+def sizes_of(sample: Any, name: str = "") -> Sizes:
     if isinstance(sample, str | bytes):
         return {_TEXT + name: len(sample)}
     if isinstance(shape := getattr(sample, "shape", None), tuple):
@@ -114,7 +126,7 @@ def _sizes_of(sample: Any, name: str = "") -> Sizes:
         parts = [(f"{name}.{key}", getattr(sample, key)) for key in _fields(sample)]
     sizes: Counter[str] = Counter()
     for inner, item in parts:
-        sizes.update(_sizes_of(item, inner))
+        sizes.update(sizes_of(item, inner))
     return dict(sizes)
 
 

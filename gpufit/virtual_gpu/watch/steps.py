@@ -60,7 +60,7 @@ class Steps:
         if not self.ends:
             return not self.by_optimizer and self.passes >= MOST_PASSES_WITHOUT_OPTIMIZER
         is_long = self.passes_per_step >= MANY_PASSES
-        if len(self) < WANTED - is_long or self.passes < least_passes:
+        if len(self) < WANTED - is_long or max(self.passes, len(self)) < least_passes:
             return False
         fewest = min(self.by_optimizer.values(), default=len(self))
         return (
@@ -75,11 +75,14 @@ class Steps:
         trained = {id(weight) for one in self.by_optimizer for weight in parameters_of(one)}
         return any(id(weight) in trained for weight in module.parameters())
 
-    def add_notes(self) -> None:
+    def add_notes(self, has_gpu_model: bool) -> None:
         if not self.ends:
             what = "updated no weights" if self.passes else "did not train"
             channel.doubt(f"The program {what}, so training may need more.", "adds")
             return
+        trained = [weight for one in self.by_optimizer for weight in parameters_of(one)]
+        if trained and not has_gpu_model and not any(weight.is_cuda for weight in trained):
+            channel.doubt("The program trained on the CPU. Check its device option.", "adds")
         if 0 in self.by_optimizer.values():
             gc.collect()  # one that the program has dropped will never step
         for optimizer in [one for one, count in self.by_optimizer.items() if not count]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable
 from typing import Any
 
 import torch
@@ -37,7 +37,7 @@ class Variation:
         self._passes: dict[Hashable, list[int]] = {}  # the sizes of the first of each kind
 
     def note_call(self, module: torch.nn.Module, arguments: Any, is_steered: bool) -> None:
-        tensors = [tensor for tensor in tensors_in(arguments) if tensor.dim()]
+        tensors = [tensor for tensor in tensors_in(arguments) if tensor.dim() and tensor.is_cuda]
         shapes = tuple(tuple(tensor.shape) for tensor in tensors)
         if not self._called and _elements(shapes) > _elements(self.largest_inputs):
             self.largest_inputs = shapes
@@ -58,7 +58,7 @@ class Variation:
         self._called, self._signature = set(), []
         self.begin_pass()
 
-    def doubt(self, sources: Iterable[Source]) -> Doubt | None:
+    def doubt(self, sources: Collection[Source]) -> Doubt | None:
         """Returns the doubt that batches may grow, unless the longest are known to have run."""
         uneven = [source for source in sources if source.order]
         open_sources = [source for source in uneven if not source.has_met_the_longest]
@@ -72,14 +72,19 @@ class Variation:
             and (source.evaluates or (source.trains and source.has_own_batches))
             for source in open_sources
         )
-        if is_untried or (varies and not (is_explained and shapes <= STEERED_SHAPES)):
+        grows_later = any(source.has_larger_batches for source in sources)
+        if (
+            is_untried
+            or grows_later
+            or (varies and not (is_explained and shapes <= STEERED_SHAPES))
+        ):
             return Doubt(_VARYING.format(_spelled(self.largest_inputs)), "adds")
         return None
 
 
 _VARYING = (
-    "Batches vary in size, and a larger one than {} may come later. Pad or cut samples to one "
-    "length, or give the longest with --set seq_len."
+    "Batches vary in size, and a larger one than {} may come later. For a sure answer, let the "
+    "program pad every batch to its longest length."
 )
 
 

@@ -31,6 +31,8 @@ from gpufit.virtual_gpu.watch.updates import OwnUpdates
 # been seen yet, until so many more tensors have been made.
 PATIENCE_STEPS = 4
 PATIENCE_TENSORS = 40_000
+# Without a loader to look into, only further steps show whether batches grow.
+LOOK_AHEAD_TENSORS = 3_000
 BATCHES_OF_A_SHORT_EPOCH = 2
 MOST_OUT_OF_MEMORY_ERRORS = 100
 
@@ -49,6 +51,7 @@ class Watcher:
         self._stepping: list[torch.optim.Optimizer] = []
         self._own_updates = OwnUpdates()
         self._is_tuning = False
+        self._patience = LOOK_AHEAD_TENSORS
 
     @property
     def is_done(self) -> bool:
@@ -210,13 +213,17 @@ class Watcher:
             if not history.steps.are_enough(STEERED_BATCHES if is_steered else WANTED):
                 return
             history.end_training()
-            if not (self.will_evaluate or _may_evaluate(in_its_loop=self.will_evaluate is None)):
+            self.loaders.look_ahead()
+            if self.will_evaluate or _may_evaluate(in_its_loop=self.will_evaluate is None):
+                self._patience = PATIENCE_TENSORS
+            elif self.loaders.latest:
                 self.stop()
             self._report("running")
             channel.show_progress("Waiting for an evaluation")
             return
         steps, tensors = history.condense_waiting()
-        if steps >= PATIENCE_STEPS and (history.evaluation or tensors > PATIENCE_TENSORS):
+        least_steps = PATIENCE_STEPS if self._patience == PATIENCE_TENSORS else 1
+        if steps >= least_steps and (history.evaluation or tensors > self._patience):
             self.stop()
 
     def _should_end(self, epoch: Epoch) -> bool:
