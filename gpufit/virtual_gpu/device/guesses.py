@@ -60,8 +60,12 @@ class Guesses:
         return contents
 
     def decide_size(self) -> None:
-        self.decided_a_size = True
-        self._note("sizes", here())
+        """torchmetrics selects among a batch's predictions, and only counts what it gets."""
+        if "/torchmetrics/functional/classification/" in here().file:
+            self._note("masks", here())
+        else:
+            self.decided_a_size = True
+            self._note("sizes", here())
 
     def add_notes(self) -> None:
         # No later pass shows what rests on a count that is read only once, before training.

@@ -33,6 +33,7 @@ class Steps:
         self.by_optimizer = weakref.WeakKeyDictionary()
         self.ends: list[StepEnd] = []
         self.passes = 0
+        self._are_on_the_cpu = False  # the weights of the latest optimizer
 
     def start_again(self) -> None:
         self.ends, self.passes = [], 0
@@ -44,6 +45,7 @@ class Steps:
     def count(self, optimizer: torch.optim.Optimizer | None) -> None:
         """None stands for an update that the program's own code made."""
         if optimizer is not None:
+            self._are_on_the_cpu = not any(weight.is_cuda for weight in parameters_of(optimizer))
             self.by_optimizer[optimizer] = self.by_optimizer.get(optimizer, 0) + 1
             if self.by_optimizer[optimizer] < len(self):
                 return
@@ -80,8 +82,7 @@ class Steps:
             what = "updated no weights" if self.passes else "did not train"
             channel.doubt(f"The program {what}, so training may need more.", "adds")
             return
-        trained = [weight for one in self.by_optimizer for weight in parameters_of(one)]
-        if trained and not has_gpu_model and not any(weight.is_cuda for weight in trained):
+        if self._are_on_the_cpu and not has_gpu_model:
             channel.doubt("The program trained on the CPU. Check its device option.", "adds")
         if 0 in self.by_optimizer.values():
             gc.collect()  # one that the program has dropped will never step
