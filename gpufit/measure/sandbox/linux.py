@@ -23,7 +23,7 @@ from gpufit.measure.sandbox.entry import landlock
 from gpufit.measure.sandbox.layout import ROOT, Layout, likely_places
 from gpufit.measure.sandbox.tier import PythonTier, Tier
 
-SET_UP_SECONDS = 30  # a network file system that has gone away never answers
+SET_UP_SECONDS = 120  # a network file system that has gone away never answers
 
 _ENTER = "import sys; sys.path.append(sys.argv[1]); import entry; entry.main(sys.argv[2])"
 

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import json
 import random
 import time
+import zlib
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import prod
 from typing import Any
 
 from torch.utils.data import TensorDataset
 
+from gpufit.measure.virtual.protocol import write_whole
 from gpufit.virtual_gpu.channel import channel
 
 SECONDS_WHILE_ALIKE = 0.25
-SECONDS_WHERE_SIZES_DIFFER = 20
+SECONDS_WHERE_SIZES_DIFFER = 30
 SECONDS_OF_A_STREAM = 0.5
 LEAST_SAMPLES = 16
 # So many samples of exactly the largest size show that the program cuts samples there.
@@ -69,30 +72,59 @@ def survey(dataset: Any) -> Survey:
     found = Survey(total=len(dataset))
     if isinstance(dataset, TensorDataset) or hasattr(dataset, "__array__"):
         return found
-    started, allowed, first = time.monotonic(), SECONDS_WHILE_ALIKE, None
-    for index in _spread(found.total):
-        sizes = found.sizes[index] = sizes_of(dataset[index])
-        first = sizes if first is None else first
-        if allowed == SECONDS_WHILE_ALIKE and _numbers(sizes) != _numbers(first):
-            allowed = SECONDS_WHERE_SIZES_DIFFER
-            channel.show_progress("Looking for the longest samples")
-        spent, share = time.monotonic() - started, len(found.sizes) / found.total
-        is_hopeless = spent > 4 * SECONDS_WHILE_ALIKE and spent > 2 * share * allowed
-        if len(found.sizes) >= LEAST_SAMPLES and (spent > allowed or is_hopeless):
-            break
-    if found.differs_in_numbers():
-        again = found.longest_first()[:4]
-        found.is_repeatable = all(sizes_of(dataset[at]) == found.sizes[at] for at in again)
+    indices = _spread(found.total)
+    _measure(dataset, indices, found, SECONDS_WHILE_ALIKE, until_one_differs=True)
+    if not found.differs_in_numbers():
+        return found
+    found.is_repeatable = all(
+        sizes_of(dataset[index]) == found.sizes[index] for index in found.longest_first()[:4]
+    )
+    if not found.is_repeatable:
+        return found
+    # A plan runs the program many times, mostly with the same data.
+    fingerprint = zlib.crc32(repr((found.total, found.sizes)).encode())
+    remembered = channel.folder / f"survey-{fingerprint}.json"
+    if remembered.exists():
+        found.sizes = dict(json.loads(remembered.read_bytes()))
+    else:
+        channel.show_progress("Looking for the longest samples")
+        _measure(dataset, indices, found, SECONDS_WHERE_SIZES_DIFFER)
+        write_whole(remembered, json.dumps(list(found.sizes.items())))
     return found
+
+
+def _measure(
+    dataset: Any,
+    indices: Iterator[int],
+    found: Survey,
+    seconds: float,
+    until_one_differs: bool = False,
+) -> None:
+    """Add samples to the survey for so long, or less if that will not be enough for all."""
+    spent, kinds = _stopwatch(), set()
+    for count, index in enumerate(indices, 1):
+        found.sizes[index] = sizes_of(dataset[index])
+        if until_one_differs:
+            kinds.add(tuple(_numbers(found.sizes[index]).values()))
+        is_hopeless = spent() > seconds / 5 and spent() * found.total / count > 2 * seconds
+        is_over = spent() > seconds or (len(kinds) > 1 if until_one_differs else is_hopeless)
+        if count >= LEAST_SAMPLES and is_over:
+            return
+
+
+def _stopwatch() -> Callable[[], float]:
+    """It goes by processor time, so that a busy machine gives the same answer."""
+    computed, passed = time.process_time(), time.monotonic()
+    return lambda: max(time.process_time() - computed, (time.monotonic() - passed) / 5)
 
 
 def holds_larger_batches(batches: Iterator[Any], largest: Sizes) -> bool:
     """Look ahead in a stream, whose samples cannot be chosen, for as long as is cheap."""
-    deadline = time.monotonic() + SECONDS_OF_A_STREAM
+    spent = _stopwatch()
     for batch in batches:
         if any(size > largest.get(name, 0) for name, size in _numbers(sizes_of(batch)).items()):
             return True
-        if time.monotonic() > deadline:
+        if spent() > SECONDS_OF_A_STREAM:
             break
     return False
 

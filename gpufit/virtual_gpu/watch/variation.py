@@ -83,14 +83,15 @@ class Variation:
 
 
 _VARYING = (
-    "Batches vary in size, and a larger one than {} may come later. For a sure answer, let the "
-    "program pad every batch to its longest length."
+    "Batches vary in size, and a larger one may come later (the largest that ran: {}). For a sure "
+    "answer, let the program pad every batch to its longest length."
 )
 
 
 def _spelled(shapes: Shapes) -> str:
-    largest = max(shapes, key=lambda shape: _elements((shape,)), default=None)
-    return " x ".join(map(str, largest)) if largest else "those that ran"
+    return (
+        ", ".join(dict.fromkeys(" x ".join(map(str, shape)) for shape in shapes[:4])) or "unknown"
+    )
 
 
 def _elements(shapes: Shapes) -> int:
