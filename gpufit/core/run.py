@@ -42,6 +42,8 @@ Head = Literal[
     "twice",  # by its own code, and again from a copy of the logits (LLaMA-Factory's v1)
     "fused",  # tile by tile, keeping no logits (TRL, Liger, Cut Cross-Entropy)
 ]
+# Whose code gets from logits to log-probabilities in preference training. axolotl uses TRL's.
+Scoring = Literal["trl", "trl-kto", "llamafactory", "llamafactory-kto", "torchtune"]
 ZeroGrad = Literal["before-forward", "before-backward", "after-step", "in-place"]
 
 DTYPE_NAMES: dict[str, Dtype] = {
@@ -107,6 +109,8 @@ class Preference:
     paired: bool  # a sample is a chosen and a rejected sequence
     # A second model, the same one without its adapters, or none in memory.
     reference: Literal["copy", "same"] | None
+    scoring: Scoring = "trl"
+    keeps_dropout: bool = False  # most trainers switch off every dropout layer, the adapters' too
 
 
 @dataclass(frozen=True)
@@ -165,6 +169,7 @@ class Run:
     checkpoint_every: int = 1  # with checkpointing, only layers 0, n, 2n... are checkpointed
     eval_seq_len: int | None = None  # None: as in training
     eval_head: Head | None = None  # None: as in training
+    expands_keys: bool = False  # attention gets grouped keys and values once for every head
 
     def in_training(self) -> Run:
         """Return the run without its evaluation."""

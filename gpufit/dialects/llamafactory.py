@@ -99,7 +99,7 @@ def describe(setup: Setup, notes: Notes) -> Run:
     shares_base = config.get("finetuning_type", "lora") == "lora" and not config.is_on("ref_model")
     run = replace(
         run,
-        preference=preferences.of(method, shares_base),
+        preference=preferences.of(method, shares_base, scoring="llamafactory"),
         padded=False if packed and method == "pt" else None,
     )
     return _with_adapters(config, run, notes) if setup.settings.uses_adapters else run

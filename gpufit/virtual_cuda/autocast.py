@@ -52,6 +52,7 @@ def install(library: torch.library.Library) -> None:
     torch._C._dispatch_tls_set_dispatch_key_included(KEY, True)
 
     start, clear = torch.autocast.__init__, torch.clear_autocast_cache
+    is_enabled = torch.is_autocast_enabled
 
     def start_on_cpu(self: torch.autocast, device_type: str, *args: Any, **kwargs: Any) -> None:
         if device_type == "cuda" and not args and kwargs.get("dtype") is None:
@@ -62,6 +63,11 @@ def install(library: torch.library.Library) -> None:
         _weight_casts.clear()
         clear()
 
+    def is_enabled_on_meta(device_type: str = "cuda") -> bool:
+        """Transformers 5.0 to 5.3 asks about a tensor's device, and torch refuses "meta"."""
+        return is_enabled("cpu" if device_type == "meta" else device_type)
+
+    torch.is_autocast_enabled = is_enabled_on_meta
     torch.autocast.__init__ = start_on_cpu  # type: ignore[method-assign]
     torch.clear_autocast_cache = clear_casts
 

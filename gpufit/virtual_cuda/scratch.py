@@ -22,6 +22,10 @@ def _contiguous_copies(*tensors: torch.Tensor) -> list[int]:
     return [size_bytes(tensor) for tensor in tensors if not tensor.is_contiguous()]
 
 
+def _softmax(scores: torch.Tensor, *_: Any) -> list[int]:
+    return _contiguous_copies(scores)
+
+
 def _softmax_backward(gradient: torch.Tensor, *_: Any) -> list[int]:
     """cuda/SoftMax.cu multiplies the gradient by the output first."""
     return [size_bytes(gradient)]
@@ -81,6 +85,8 @@ def temporaries(func: Any, args: tuple[Any, ...], output: torch.Tensor) -> list[
 
 
 _BY_OPERATION: dict[Any, Callable[..., list[int]]] = {
+    aten._softmax.default: _softmax,
+    aten._log_softmax.default: _softmax,
     aten._softmax_backward_data.default: _softmax_backward,
     aten.convolution_backward.default: _convolution,
     aten.native_layer_norm.default: _layer_norm,

@@ -166,3 +166,10 @@ def test_litgpt_checks_a_folders_name_against_the_model_saved_in_it(write):
     saved.write_text("n_layer: 40\nn_embd: 128\n")
     assert "describes another model" in doubts()[0].message
     assert gpufit.inspect(config).settings["model"].value == "tiny/llama"
+
+
+def test_torchtune_expands_its_keys_and_its_dpo_loop_keeps_the_last_logits():
+    usual, _ = described(TUNE)
+    dpo, _ = described({**TUNE, "loss": {"_component_": "torchtune.rlhf.loss.DPOLoss"}})
+    assert (usual.expands_keys, usual.loop.outputs_until) == (True, "backward")
+    assert (dpo.preference.scoring, dpo.loop.outputs_until) == ("torchtune", "next-forward")

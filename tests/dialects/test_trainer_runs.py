@@ -207,14 +207,44 @@ def test_trl_tells_no_trainer_from_a_path(name):
     [
         ({"loss_type": ["sigmoid", "sft"]}, Preference(True, "copy")),
         ({"ld_alpha": 0.5}, Preference(True, "copy")),
+        ({"beta": 1, "disable_dropout": False}, Preference(True, "copy", keeps_dropout=True)),
         ({"loss_type": "kto_pair"}, Preference(True, "copy")),
-        ({"loss_type": "apo_zero_unpaired"}, Preference(False, "copy")),
+        ({"loss_type": "apo_zero_unpaired"}, Preference(False, "copy", "trl-kto")),
         ({"beta": 2, "simpo_gamma": 1}, Preference(True, None)),
         ({"beta": 1, "use_peft": True, "force_use_ref_model": True}, Preference(True, "copy")),
     ],
 )
 def test_trl_tells_the_trainer_from_its_keys(sign, preference):
     assert run_of({**BARE_TRL, **sign}).preference == preference
+
+
+@pytest.mark.parametrize(
+    ("content", "scoring"),
+    [
+        ({**FACTORY, "stage": "dpo"}, "llamafactory"),
+        ({**FACTORY, "stage": "kto"}, "llamafactory-kto"),
+        ({**AXOLOTL, "rl": "dpo"}, "trl"),
+        ({**AXOLOTL, "rl": "kto"}, "trl-kto"),
+    ],
+)
+def test_preferences_are_scored_by_the_code_of_their_framework(content, scoring):
+    assert run_of(content).preference.scoring == scoring
+
+
+@pytest.mark.parametrize(
+    ("more", "is_doubted"),
+    [
+        ({}, True),
+        ({"lora_o_kernel": False}, False),
+        ({"load_in_8bit": True}, False),
+        ({"rl": "dpo"}, False),
+        ({"gradient_checkpointing": True}, False),
+    ],
+)
+def test_axolotl_fuses_its_adapters_unless_the_file_chooses(more, is_doubted):
+    _, notes = describe(setup_of({**AXOLOTL, "adapter": "lora", **more}))
+    directions = [doubt.direction for doubt in notes.doubts if "LoRA kernels" in doubt.message]
+    assert directions == (["saves"] if is_doubted else [])
 
 
 def test_a_file_that_shows_no_trainer_says_so_until_one_is_named():

@@ -48,6 +48,14 @@ def attending(config):
 
     return gpufit.Workload(nn.Linear(8, 8), lambda size: torch.zeros(size, 4, 96, 8), loss)
 
+def shifted(config):
+    def loss(model, batch):
+        scores = model(batch)
+        with torch.autocast("cuda", enabled=torch.is_autocast_enabled(scores.device.type)):
+            return scores[:, config["start"]:].log_softmax(-1).sum()
+
+    return gpufit.Workload(nn.Linear(8, 1000), lambda size: torch.zeros(size, 96, 8), loss)
+
 def layer(config):
     return gpufit.Workload(
         getattr(nn, config["kind"])(**config["options"]),
@@ -128,6 +136,14 @@ def test_a_convolution_transposes_in_a_workspace_unless_it_is_depthwise(take, ow
 
     assert set(sizes(1)) == {4 * (2 * 4 * 8 * 32 * 32 + 8 * 8)}
     assert sizes(8) == []
+
+
+def test_softmax_copies_a_strided_input_and_autocast_answers_for_its_device(take, own):
+    def workspace(start):
+        trace = take(own("shifted", start=start))
+        return {s for s, k in zip(trace.sizes, trace.categories, strict=True) if k == "workspace"}
+
+    assert workspace(1) - workspace(0) == {4 * 4 * 95 * 1000}
 
 
 @pytest.mark.parametrize(("kind", "gates"), [("LSTM", 4), ("GRU", 3)])

@@ -17,6 +17,10 @@ LORA = replace(FULL, lora=Lora(8, ("q_proj", "v_proj")))
 LINEAR_WEIGHTS = 2 * 128 * (128 + 64 + 64 + 128 + 3 * 512)
 EMBEDDINGS = 2000 * 128
 LOGITS = 4 * 512 * 2000
+# Beside this model's logits, nothing else counts.
+WIDE_MODEL = TransformersModel("wide", json.dumps({**MODELS["tiny/llama"], "vocab_size": 200_000}))
+WIDE = replace(LORA, model=WIDE_MODEL, micro_batch=4, seq_len=1024)
+WIDE_LOGITS = 4 * 1024 * 200_000
 
 
 def test_lora_trains_only_its_adapters_in_fp32(take, total):
@@ -134,9 +138,55 @@ def test_packing_needs_a_mask_except_under_flash_attention(take):
 
 def test_preference_training_doubles_the_batch_and_may_hold_a_reference(take, total):
     same, copy = (take(replace(FULL, preference=Preference(True, r))) for r in ("same", "copy"))
-    assert max(same.sizes) == 2 * 4 * LOGITS
+    assert max(same.sizes) == 2 * 2 * LOGITS
     assert total(copy, "weights") == 2 * total(same, "weights")
     assert total(copy, "gradients") == total(same, "gradients")
+
+
+def test_preference_training_switches_dropout_off_unless_it_is_kept(take):
+    def peak(dropout, keeps):
+        preference = Preference(True, "same", keeps_dropout=keeps)
+        lora = replace(LORA.lora, dropout=dropout)
+        return take(replace(LORA, lora=lora, preference=preference)).peak_bytes()
+
+    assert peak(0.1, keeps=False) == peak(0.0, keeps=True) < peak(0.1, keeps=True)
+
+
+def test_the_reference_runs_without_the_adapters(take):
+    def updates(reference):
+        run = replace(LORA, lora=Lora(7, ("q_proj",)), preference=Preference(False, reference))
+        return take(run).sizes.count(4 * 512 * 7 * 4)
+
+    assert updates("same") == updates(None) > 0
+
+
+# Each count is that of the framework's own launcher on the virtual GPU (benchmarks/oracle.py).
+@pytest.mark.parametrize(
+    ("scoring", "outputs_until", "copies"),
+    [
+        ("trl", "backward", 3),
+        ("trl-kto", "backward", 4),
+        ("llamafactory", "backward", 5),
+        ("llamafactory-kto", "backward", 6),
+        ("torchtune", "next-forward", 5),
+    ],
+)
+def test_each_framework_holds_its_own_number_of_logits(take, scoring, outputs_until, copies):
+    loop = Loop("after-step", outputs_until)
+    run = replace(WIDE, autocast="bf16", loop=loop, preference=Preference(False, "same", scoring))
+    assert take(run).peak_bytes() / (4 * WIDE_LOGITS) == pytest.approx(copies, abs=0.1)
+
+
+@pytest.mark.parametrize(("head", "copies"), [("sliced", 2.5), ("sliced-loss", 3)])
+def test_litgpt_frees_the_last_logits_before_it_computes_the_loss(take, head, copies):
+    trace = take(replace(WIDE, head=head, litgpt=True))
+    assert trace.peak_bytes() / (4 * WIDE_LOGITS) == pytest.approx(copies, abs=0.1)
+
+
+def test_expanded_keys_and_values_are_kept_for_every_head(take):
+    grouped = replace(FULL, attention="flash")
+    more = take(replace(grouped, expands_keys=True)).peak_bytes() - take(grouped).peak_bytes()
+    assert more == pytest.approx(2 * 2 * 4 * 512 * (128 - 64) * 2, rel=0.05)  # in both layers
 
 
 def test_litgpt_quantizes_the_head_too(take, total):
@@ -146,8 +196,7 @@ def test_litgpt_quantizes_the_head_too(take, total):
 
 
 def test_litgpt_unpacks_its_head_to_fp16_before_it_casts_it_to_bf16(take):
-    wide = TransformersModel("wide", json.dumps({**MODELS["tiny/llama"], "vocab_size": 200_000}))
-    run = replace(LORA, model=wide, micro_batch=1, seq_len=8, litgpt=True)
+    run = replace(WIDE, micro_batch=1, seq_len=8, litgpt=True)
     fp16, bf16 = (
         take(replace(run, weights=dtype, quantization=Quantization(4, dtype))).peak_bytes()
         for dtype in ("fp16", "bf16")

@@ -56,6 +56,7 @@ _NEED_FSDP = """dp_shard_size dp_replicate_size fp32_norms qlora_sharded_model_l
 fp8_enable_fsdp_float8_all_gather""".split()
 # Its schema gives the accumulation a default of 1, which wins over batch_size / micro_batch_size.
 _TOTAL_REASON = "axolotl may ignore batch_size; set gradient_accumulation_steps in its place"
+_LORA_KERNELS = ("lora_mlp_kernel", "lora_qkv_kernel", "lora_o_kernel", "lora_embedding_kernel")
 _NEW_LORA = {"lora_r": 16, "lora_alpha": 32, "lora_dropout": 0.05, "lora_target_linear": True}
 
 
@@ -210,9 +211,21 @@ def doubts(setup: Setup, notes: Notes) -> None:
         direction: Direction = "either" if setup.settings.uses_adapters else "saves"
         message = "The choice of weights to train (unfrozen_parameters) is not modelled."
         notes.doubt(message, direction, TRAINING_STATE)
+    if _fuses_adapters_unasked(setup) and not setup.settings.checkpointing:
+        message = "axolotl's fused LoRA kernels, which are on unless a lora_*_kernel key is set,"
+        notes.doubt(f"{message} are not modelled.", "saves", ACTIVATIONS)
     for plugin in losses.plugins(config):
         if plugin not in KNOWN_PLUGINS:
             notes.doubt(f"The plugin {plugin} is not modelled.", "either")
+
+
+def _fuses_adapters_unasked(setup: Setup) -> bool:
+    """As `check_auto_enable_lora_kernels` in utils/schemas/config.py decides it."""
+    config, adapter = setup.config, setup.config.get("adapter")
+    is_chosen = any(config.get(key) is not None for key in _LORA_KERNELS)
+    is_8_bit = adapter == "lora" and config.flag("load_in_8bit")
+    is_excepted = is_8_bit or config.is_on("rl", "trust_remote_code")
+    return adapter in ("lora", "qlora") and not (is_chosen or is_excepted)
 
 
 def _one_gpu_changes(setup: Setup, world_size: int) -> Changes:

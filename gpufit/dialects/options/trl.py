@@ -38,7 +38,7 @@ OPTIONS = TRAINER.extended(
             {under(_LOADING, "dtype torch_dtype attn_implementation")}
             max_length max_completion_length pad_to_multiple_of padding_free loss_type
             use_peft lora_r lora_dropout lora_target_modules lora_modules_to_save lora_task_type
-            load_in_4bit load_in_8bit use_bnb_nested_quant chat_template_path
+            load_in_4bit load_in_8bit use_bnb_nested_quant chat_template_path disable_dropout
             {SFT_KEYS} {DPO_KEYS} {KTO_KEYS} {CPO_KEYS} {REWARD_KEYS} {GRPO_KEYS}
         """,
         irrelevant=under(
@@ -49,7 +49,7 @@ OPTIONS = TRAINER.extended(
         + """
             config env model_revision trust_remote_code ignore_bias_buffers
             lora_alpha use_rslora bnb_4bit_quant_type bnb_4bit_quant_storage
-            gradient_checkpointing_use_reentrant router_aux_loss_coef disable_dropout
+            gradient_checkpointing_use_reentrant router_aux_loss_coef
 
             dataset_name dataset_config dataset_train_split dataset_test_split dataset_streaming
             datasets streaming test_split_size dataset_num_proc shuffle_dataset truncation_mode

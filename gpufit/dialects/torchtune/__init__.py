@@ -127,8 +127,11 @@ def describe(setup: Setup, notes: Notes) -> Run:
         weights="fp32" if settings.precision == "fp32" else "bf16",
         optimizer=traced_optimizer(settings.optimizer, notes, arguments),
         head="chunked" if loss in _CHUNKED_LOSSES else "model",
-        preference=preferences.of(method, settings.uses_adapters),
+        preference=preferences.of(method, settings.uses_adapters, scoring="torchtune"),
+        expands_keys=True,
     )
+    if run.preference:
+        run = replace(run, loop=replace(run.loop, outputs_until="next-forward"))
     return _with_adapters(config, run) if settings.uses_adapters else run
 
 

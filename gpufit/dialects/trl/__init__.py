@@ -198,7 +198,10 @@ def _preference(setup: Setup) -> Preference | None:
     # Older releases load the copy even if they no longer run it.
     is_precomputed = config.flag("precompute_ref_log_probs") and (shares_base or _is_since(1, 20))
     needs_reference = method != "grpo" or config.number("beta") > 0
-    return preferences.of(method, shares_base, needs_reference and not is_precomputed)
+    usual = preferences.of(method, shares_base, needs_reference and not is_precomputed)
+    if usual is None:
+        return None
+    return replace(usual, keeps_dropout=not config.flag("disable_dropout", not usual.keeps_dropout))
 
 
 def _is_one_row(config: Config) -> bool:

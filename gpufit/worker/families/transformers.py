@@ -105,17 +105,30 @@ def _attention(model_class: Any, config: Any, run: Run) -> str | None:
     """Return an attention implementation, or None for SDPA where the model has it, else eager."""
     if run.attention == "eager" or (run.litgpt and litgpt.caps_scores(config)):
         return "eager"
-    is_flash = run.attention == "flash" and not run.litgpt and _supports_flash(model_class)
+    has_own_code = run.litgpt or run.expands_keys
+    is_flash = run.attention == "flash" and not has_own_code and _supports_flash(model_class)
     if is_flash and flash_attention.has_package(default_device()):
         return "flash_attention_2"
     # Older releases, and some models in newer ones, take no attention function from outside.
     if not getattr(model_class, "_can_set_attn_implementation", bool)():
         return None
     if run.litgpt:
-        return _registered("gpufit_expanded", litgpt.attend)
+        return _registered("gpufit_litgpt", litgpt.attend)
+    if run.expands_keys:
+        return _registered("gpufit_expanded", _attend_expanded)
     if is_flash and flash_attention.has_torch_kernel(default_device()):
         return _registered("gpufit_varlen", flash_attention.attend)
     return None
+
+
+def _attend_expanded(
+    _module: Any, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, *_: Any, **__: Any
+) -> tuple[torch.Tensor, None]:
+    """As in torchtune's modules/attention.py."""
+    if (groups := query.shape[1] // key.shape[1]) > 1:
+        key, value = key.repeat_interleave(groups, 1), value.repeat_interleave(groups, 1)
+    output = torch.nn.functional.scaled_dot_product_attention(query, key, value, is_causal=True)
+    return output.transpose(1, 2), None
 
 
 def _supports_flash(model_class: Any) -> bool:

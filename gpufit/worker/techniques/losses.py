@@ -72,7 +72,8 @@ def _sliced(model: Any, batch: Batch) -> Any:
     hidden = _hidden_states(model, batch)
     slices = [_logits(model, part) for part in hidden.split(SLICE, dim=1)]
     slices = [part.float() for part in slices]  # Lightning Fabric returns outputs in fp32
-    return sum(map(_loss, slices, batch["labels"].split(SLICE, dim=1))), slices
+    _replace_kept_logits(model, slices)
+    return sum(map(_loss, slices, batch["labels"].split(SLICE, dim=1)))
 
 
 def _sliced_loss(model: Any, batch: Batch) -> Any:
@@ -80,8 +81,14 @@ def _sliced_loss(model: Any, batch: Batch) -> Any:
     logits = _logits(model, hidden).float()
     if not model.training:
         return _loss(logits[:, :-1], labels[:, 1:]), logits
+    _replace_kept_logits(model, [logits])
     rows = logits[:, :-1].flatten(0, 1).split(SLICE)
-    return sum(map(_loss, rows, labels[:, 1:].flatten().split(SLICE))), logits
+    return sum(map(_loss, rows, labels[:, 1:].flatten().split(SLICE)))
+
+
+def _replace_kept_logits(model: Any, logits: list[torch.Tensor]) -> None:
+    """LitGPT's loop holds the last batch's logits through the forward pass, but not the loss."""
+    model.kept_logits = logits
 
 
 _LOSSES: dict[Head, Callable[[Any, Batch], Any]] = {

@@ -1,43 +1,150 @@
-"""DPO, KTO and their kin: a policy's log-probabilities against a reference's."""
+"""DPO, KTO and their kin: a policy's log-probabilities against a reference's.
+
+The logits are the largest tensors, and each framework keeps other copies of them.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from copy import deepcopy
 from functools import partial
 from typing import Any
 
 import torch
 
-from gpufit.core.run import Run
+from gpufit.core.run import Run, Scoring
 from gpufit.core.workload import Workload
-from gpufit.worker.techniques.losses import Batch, current_head, loss_of, without_labels
+from gpufit.worker.techniques.losses import CHUNKS, Batch, current_head, loss_of, without_labels
+
+Forward = Callable[[], torch.Tensor]  # one model's pass over the batch
 
 
 def add_reference(workload: Workload, run: Run) -> Workload:
     if run.preference is None:
         return workload
     policy, preference = workload.model, run.preference
+    for layer in policy.modules():
+        if isinstance(layer, torch.nn.Dropout) and not preference.keeps_dropout:
+            layer.p = 0.0
     models = torch.nn.ModuleList([policy])
     if preference.reference == "copy":
         models.append(deepcopy(policy).requires_grad_(False))
-    score = partial(_score, run)
 
     def loss(_: Any, batch: Batch) -> Any:
-        outputs = score(policy, batch)
-        if preference.reference:
-            with torch.no_grad():  # while the policy's activations wait for backward
-                score(models[-1], batch)
-        return outputs
+        reference = partial(_reference_forward, run, models[-1], batch)
+        score = _SCORINGS[preference.scoring] if _makes_logits(run, policy) else _without_logits
+        return score(
+            partial(_forward, run, policy, batch),
+            reference if preference.reference else None,
+            batch["labels"],
+        )
 
     sequences = 2 if preference.paired else 1
     return Workload(models, lambda samples: workload.batch(samples * sequences), loss)
 
 
-def _score(run: Run, model: Any, batch: Batch) -> Any:
+def _makes_logits(run: Run, model: Any) -> bool:
     # A chunked loss replaces the model's own, which preference training does not call.
-    if current_head(run, model) not in ("model", "chunked-loss"):
-        return loss_of(run, model, batch)
-    labels = batch["labels"]
-    logits = model(**without_labels(batch)).logits.float()
-    chosen = logits[:, :-1].log_softmax(-1).gather(2, labels[:, 1:, None])
-    return chosen.sum(), logits
+    return current_head(run, model) in ("model", "chunked-loss")
+
+
+def _forward(run: Run, model: Any, batch: Batch) -> Any:
+    """Return the logits, or the loss of a head that makes none."""
+    if _makes_logits(run, model):
+        outputs = model(**without_labels(batch)).logits
+    else:
+        outputs = loss_of(run, model, batch)
+    if run.autocast is None:
+        return outputs
+    torch.clear_autocast_cache()  # Accelerate's autocast ends with each pass, which it upcasts
+    return outputs.float()
+
+
+@torch.no_grad()
+def _reference_forward(run: Run, model: Any, batch: Batch) -> Any:
+    """The policy is its own reference with its adapters off."""
+    has_own_base = run.preference is not None and run.preference.reference == "same"
+    adapted = [layer for layer in model.modules() if has_own_base and hasattr(layer, "lora_A")]
+    for layer in adapted:
+        layer.enable_adapters(False)
+    outputs = _forward(run, model, batch)
+    for layer in adapted:
+        layer.enable_adapters(True)
+    return outputs
+
+
+def _without_logits(policy: Forward, reference: Forward | None, _: torch.Tensor) -> torch.Tensor:
+    loss = policy()
+    if reference:
+        reference()  # while the policy's activations wait for backward
+    return loss
+
+
+def _trl(
+    policy: Forward, reference: Forward | None, labels: torch.Tensor, copies: int = 1
+) -> torch.Tensor:
+    """Both models' logits are kept until the metrics are logged, from `copies` of the policy's."""
+    logits = policy()[:, :-1]
+    score = _selective(logits, labels)
+    if reference:
+        reference_logits = reference()[:, :-1]
+        score = score - _selective(reference_logits, labels)
+    _logged = [logits.detach().clone() for _ in range(copies)]
+    return score
+
+
+def _llamafactory(policy: Forward, reference: Forward | None, labels: torch.Tensor) -> torch.Tensor:
+    logits = policy().float()
+    score = _log_softmax(logits[:, :-1], labels)
+    return score - _log_softmax(reference().float()[:, :-1], labels) if reference else score
+
+
+def _llamafactory_kto(
+    policy: Forward, reference: Forward | None, labels: torch.Tensor
+) -> torch.Tensor:
+    """Each model also scores mismatched answers for the KL term, and its logits are copied."""
+
+    def both_passes(forward: Forward) -> tuple[torch.Tensor, torch.Tensor]:
+        logits = forward().float()
+        score = _log_softmax(logits[:, :-1], labels)
+        with torch.no_grad():
+            _log_softmax(forward().float()[:, :-1], labels)
+        return score, logits.clone()
+
+    score, _logged = both_passes(policy)
+    return score - both_passes(reference)[0] if reference else score
+
+
+def _torchtune(policy: Forward, reference: Forward | None, labels: torch.Tensor) -> Any:
+    """Its models return fp32 logits, which are divided by a temperature. The recipes' loops hold
+    the reference's in a variable until the next batch has its own."""
+
+    def score(forward: Forward) -> tuple[torch.Tensor, torch.Tensor]:
+        logits = forward().float()
+        return _log_softmax(logits[:, :-1] / 1.0, labels), logits
+
+    loss = score(policy)[0]
+    return (loss, score(reference)[1]) if reference else loss
+
+
+_SCORINGS: dict[Scoring, Callable[[Forward, Forward | None, torch.Tensor], Any]] = {
+    "trl": _trl,
+    "trl-kto": partial(_trl, copies=2),  # the second is whole if all samples have one label
+    "llamafactory": _llamafactory,
+    "llamafactory-kto": _llamafactory_kto,
+    "torchtune": _torchtune,
+}
+
+
+def _log_softmax(logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+    return logits.log_softmax(-1).gather(-1, labels[:, 1:, None]).sum()
+
+
+def _selective(logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+    """TRL's `selective_log_softmax`. It goes row by row; parts of the length have the same peak,
+    and keep every size linear in the batch."""
+    if logits.dtype != torch.float32:
+        return _log_softmax(logits, labels)
+    chosen = logits[..., 0]  # in a trace, the backward pass of `gather` would make one more copy
+    sums = [part.logsumexp(-1) for part in logits.chunk(CHUNKS, dim=1)]
+    return chosen.sum() - torch.cat(sums, dim=1).sum()
