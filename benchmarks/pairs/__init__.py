@@ -1,0 +1,1 @@
+"""The configs of oracle.py, and the models and data that their launchers are given."""
