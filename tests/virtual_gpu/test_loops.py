@@ -133,6 +133,19 @@ def test_the_longest_sample_is_found_wherever_it_lies(virtual):
     assert "its longest first" in answer.notes
 
 
+def test_an_evaluation_of_one_batch_gets_its_longest_sample(virtual):
+    answer = virtual("""
+        from torch.nn.utils.rnn import pad_sequence
+        model = mlp()
+        train(model, lambda: model(rand(8, 1024)).sum(), steps=3)
+        samples = [torch.ones(length, 1024) for length in [2048] + [1] * 7]
+        with torch.no_grad():
+            for batch in DataLoader(samples, 8, collate_fn=pad_sequence):
+                model.eval()(batch.cuda())
+    """)
+    assert answer.mib > 8 * 2048 * (1024 + 2048) * 4 / 2**20
+
+
 @pytest.mark.parametrize("lengths", ["range(16, 600)", "[16] * 300 + [4096] * 8"])
 def test_a_stream_of_varying_lengths_is_not_called_a_fit(virtual, lengths):
     answer = virtual(PADDED.format(lengths=lengths, data="Stream()"))

@@ -28,6 +28,7 @@ class Source:
     survey: Survey = field(default_factory=Survey)
     order: list[int] = field(default_factory=list)  # the longest first; empty if all are alike
     has_own_batches: bool = False  # its sampler chooses how many samples a batch has
+    has_one_batch: bool = False  # and so may never give a second
     served: int = 0
     largest_batch: Sizes = field(default_factory=dict)  # of a stream, so far
     has_larger_batches: bool = False
@@ -39,9 +40,9 @@ class Source:
             return indices
         count = len(indices) if isinstance(indices, list) else 1
         longest = (self.order * count)[:count] if count > len(self.order) else self.order[:count]
-        if not self.served:
+        if not self.served and not self.has_one_batch:
             chosen = [self.order[-1]] * count
-        elif self.served % 3 == 1 and count > 1:
+        elif (not self.served or self.served % 3 == 1) and count > 1:
             chosen = [*longest[:-1], self.order[-1]]
         else:
             chosen = longest
@@ -143,6 +144,7 @@ class Loaders:
             source.order = source.survey.longest_first()
             sampler = loader.batch_sampler
             source.has_own_batches = sampler is not None and not _batch_size(sampler)
+            source.has_one_batch = _length(loader) == 1
         return source
 
 
