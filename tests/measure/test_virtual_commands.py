@@ -23,7 +23,12 @@ def step(mib=1):
     weight.grad = None
     return loss
 """
-OLD_TORCH = '__version__ = "0.4.1"'
+# What a process says where the self-test of its torch fails.
+UNSUPPORTED = """
+from gpufit.measure.virtual.protocol import Findings
+from gpufit.virtual_gpu.channel import channel
+Findings(ending="unsupported", problem="with torch 0.4.1, nothing works").write(channel.folder)
+"""
 
 
 def test_a_command_that_is_too_big_gets_its_full_figure_though_it_catches_the_error(cli, write):
@@ -99,10 +104,9 @@ def test_a_failure_exits_with_3_and_names_its_cause(cli, write, code, said):
     )
     write({"batch_size": 4, "api_key": "swordfish-1234"})
     timeout = 2 if "while" in code else 60
-    done = cli(
-        "estimate", "train.json", "--gpu", "t4", "--run", RUN, "--timeout", timeout, status=3
-    )
-    assert all(words in done.stderr for words in said), done.stderr
+    options = ["--gpu", "t4", "--run", RUN, "--timeout", timeout, "--json"]
+    error = cli("estimate", "train.json", *options, status=3)["error"]
+    assert all(words in error["message"] + error["hint"] for words in said), error
 
 
 def test_a_command_without_a_hooked_python_says_so(cli):
@@ -111,8 +115,7 @@ def test_a_command_without_a_hooked_python_says_so(cli):
 
 
 def test_without_a_virtual_gpu_the_answer_falls_back_and_says_why(write):
-    write(OLD_TORCH, "torch.py")
-    write("import torch", "train.py")
+    write(UNSUPPORTED, "train.py")
     config = write({"batch_size": 8})
     bare = gpufit.estimate([sys.executable, "train.py"], virtual=True, gpu="t4")
     estimate = gpufit.estimate(config, run=RUN, gpu="t4")

@@ -76,7 +76,7 @@ def test_a_plan_takes_one_start_and_its_text_fits_when_it_is_run_as_written(prog
     assert changes(result) == {
         "batch_size": 64,
         "gradient_accumulation_steps": 4,
-        "eval_batch_size": 256,
+        "eval_batch_size": 128,
         "amp": True,
     }
     saved = sum(change.saves_mib for change in result.changes)
