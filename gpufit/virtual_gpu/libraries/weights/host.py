@@ -64,7 +64,7 @@ def install(_: ModuleType) -> None:
     replacements |= dict.fromkeys(("rand", "randn"), partial(_make, unwritten.new))
     for name, replacement in replacements.items():
         _replace_function(name, replacement)
-    lazy: Any = torch.nn.parameter.UninitializedTensorMixin  # it lists the methods that it allows
+    lazy = vars(torch.nn.parameter)["UninitializedTensorMixin"]  # it lists the methods it allows
     lazy._allowed_methods += [
         getattr(torch.Tensor, name) for name in (*_CASTS, "to", "cuda", "copy_")
     ]
