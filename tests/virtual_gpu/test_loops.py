@@ -146,6 +146,12 @@ def test_an_evaluation_of_one_batch_gets_its_longest_sample(virtual):
     assert answer.mib > 8 * 2048 * (1024 + 2048) * 4 / 2**20
 
 
+def test_lengths_that_the_loop_draws_at_random_stay_a_doubt(virtual):
+    program = PADDED.format(lengths="range(16, 600)", data="samples")
+    answer = virtual(program.replace("batch.cuda()", "batch[:, : torch.randint(599, ())].cuda()"))
+    assert "Batches vary" in answer.doubts
+
+
 @pytest.mark.parametrize("lengths", ["range(16, 600)", "[16] * 300 + [4096] * 8"])
 def test_a_stream_of_varying_lengths_is_not_called_a_fit(virtual, lengths):
     answer = virtual(PADDED.format(lengths=lengths, data="Stream()"))

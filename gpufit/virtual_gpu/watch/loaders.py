@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sized
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import cycle, islice
 from typing import Any
 
 from torch.utils.data import DataLoader, IterableDataset
@@ -15,9 +16,7 @@ from torch.utils.data.dataloader import _BaseDataLoaderIter, _SingleProcessDataL
 from gpufit.virtual_gpu.channel import channel
 from gpufit.virtual_gpu.watch.samples import Sizes, Survey, holds_larger_batches, sizes_of, survey
 
-# A loader whose samples differ first gives a batch of its shortest, then the longest with one
-# short sample, whose padding may change the attention kernel, and then two of the longest.
-STEERED_BATCHES = 4
+STEERED_BATCHES = 4  # one of each kind, and the longest twice, so that two passes can be compared
 
 
 @dataclass
@@ -28,8 +27,7 @@ class Source:
     survey: Survey = field(default_factory=Survey)
     order: list[int] = field(default_factory=list)  # the longest first; empty if all are alike
     has_own_batches: bool = False  # its sampler chooses how many samples a batch has
-    has_one_batch: bool = False  # and so may never give a second
-    served: int = 0
+    served: list[tuple[int, ...]] = field(default_factory=list)  # the batches that were steered
     largest_batch: Sizes = field(default_factory=dict)  # of a stream, so far
     has_larger_batches: bool = False
     trains: bool = False
@@ -38,21 +36,29 @@ class Source:
     def steer(self, indices: Any) -> Any:
         if not self.order or self.has_own_batches:
             return indices
-        count = len(indices) if isinstance(indices, list) else 1
-        longest = (self.order * count)[:count] if count > len(self.order) else self.order[:count]
-        if not self.served and not self.has_one_batch:
-            chosen = [self.order[-1]] * count
-        elif (not self.served or self.served % 3 == 1) and count > 1:
-            chosen = [*longest[:-1], self.order[-1]]
-        else:
-            chosen = longest
-        self.served += 1
+        chosen = self._next_batch(len(indices) if isinstance(indices, list) else 1)
+        self.served.append(tuple(chosen))
         return chosen if isinstance(indices, list) else chosen[0]
+
+    def _next_batch(self, count: int) -> list[int]:
+        longest, shortest = list(islice(cycle(self.order), count)), self.order[-1]
+        if not self.served and not self.survey.has_the_longest:
+            return [shortest] * count  # to see whether length matters, or all is padded alike
+        if len(self.served) % 3 != 1:
+            return longest
+        # A batch is padded field by field, and padding may change the attention kernel.
+        return list(islice(cycle([*self.survey.leaders, shortest, *longest]), count))
 
     @property
     def has_met_the_longest(self) -> bool:
-        is_steered = self.served >= STEERED_BATCHES and not self.has_own_batches
-        return is_steered and self.survey.has_the_longest()
+        return bool(self.served) and self.survey.has_the_longest
+
+    @property
+    def may_hold_more(self) -> bool:
+        """Whether larger batches may come, whatever the shapes that training has shown."""
+        is_untried = self.evaluates or (self.trains and self.has_own_batches)
+        is_open = self.survey.differs_in_numbers() and not self.has_met_the_longest
+        return self.has_larger_batches or (is_untried and is_open)
 
 
 @dataclass
@@ -84,7 +90,7 @@ class Loaders:
 
     def start_again(self) -> None:
         for source in self.sources.values():
-            source.served = 0
+            source.served.clear()
 
     def look_ahead(self) -> None:
         """Once the steps are done, see whether a stream's first batches were its largest."""
@@ -144,7 +150,6 @@ class Loaders:
             source.order = source.survey.longest_first()
             sampler = loader.batch_sampler
             source.has_own_batches = sampler is not None and not _batch_size(sampler)
-            source.has_one_batch = _length(loader) == 1
         return source
 
 

@@ -9,6 +9,7 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from math import prod
 from typing import Any
 
@@ -51,12 +52,17 @@ class Survey:
         return any(not name.startswith(_TEXT) for name in self.differing_fields())
 
     def longest_first(self) -> list[int]:
-        """The longest in each field lead, since a batch is padded field by field."""
         fields, sizes = self.measured_fields(), self.sizes
-        order = sorted(sizes, key=lambda at: -sum(sizes[at].get(name, 0) for name in fields))
-        leaders = [max(order, key=lambda at: sizes[at].get(name, 0)) for name in fields]
-        return list(dict.fromkeys([order[0], *leaders, *order]))
+        return sorted(sizes, key=lambda at: -sum(sizes[at].get(name, 0) for name in fields))
 
+    @cached_property
+    def leaders(self) -> list[int]:
+        """The longest sample in each field."""
+        order, fields = self.longest_first(), self.measured_fields()
+        longest = (max(order, key=lambda at: self.sizes[at].get(name, 0)) for name in fields)
+        return list(dict.fromkeys(longest))
+
+    @cached_property
     def has_the_longest(self) -> bool:
         if not self.is_repeatable or not self.differs_in_numbers():
             return False

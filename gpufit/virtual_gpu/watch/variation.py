@@ -16,7 +16,6 @@ from gpufit.virtual_gpu.watch.loaders import Source
 
 Shapes = tuple[tuple[int, ...], ...]
 
-STEERED_SHAPES = 3  # the kinds of batch that a steered loader gives
 # Two passes differ if their totals do by this share, or if one block is half as large again.
 TOTAL_SHARE = 0.02
 BLOCK_RATIO = 1.5
@@ -60,24 +59,14 @@ class Variation:
 
     def doubt(self, sources: Collection[Source]) -> Doubt | None:
         """Returns the doubt that batches may grow, unless the longest are known to have run."""
-        uneven = [source for source in sources if source.order]
-        open_sources = [source for source in uneven if not source.has_met_the_longest]
         shapes = max((len(_without_batch(seen)) for seen in self._inputs.values()), default=0)
         batches = max((len(seen) for seen in self._inputs.values()), default=0)
         varies = shapes > 1 or batches > 2  # an epoch's last batch is often smaller
-        is_explained = any(s.trains for s in uneven) and not any(s.trains for s in open_sources)
-        # Steering has shown whether the length of a sample matters, but only for training.
-        is_untried = any(
-            source.survey.differs_in_numbers()
-            and (source.evaluates or (source.trains and source.has_own_batches))
-            for source in open_sources
+        steered = [source for source in sources if source.trains and source.order]
+        is_explained = all(source.has_met_the_longest for source in steered) and shapes <= sum(
+            len(set(source.served)) for source in steered
         )
-        grows_later = any(source.has_larger_batches for source in sources)
-        if (
-            is_untried
-            or grows_later
-            or (varies and not (is_explained and shapes <= STEERED_SHAPES))
-        ):
+        if (varies and not is_explained) or any(source.may_hold_more for source in sources):
             return Doubt(_VARYING.format(_spelled(self.largest_inputs)), "adds")
         return None
 
