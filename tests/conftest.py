@@ -29,6 +29,7 @@ def _own_world(tmp_path_factory):
         patch.setenv("HF_HUB_OFFLINE", "1")
         patch.setenv("CUDA_VISIBLE_DEVICES", "")
         patch.setenv("OMP_NUM_THREADS", "1")  # tests run side by side
+        patch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)  # `python`
         patch.setenv("COLUMNS", "80")
         patch.setenv("PYTHONIOENCODING", "utf-8")
         patch.delenv("HF_HUB_CACHE", raising=False)
