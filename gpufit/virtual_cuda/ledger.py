@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch.nn.parameter import is_lazy
 
 from gpufit.estimation.trace import Category, Kernels, Trace
 from gpufit.virtual_cuda import scratch
@@ -51,7 +52,8 @@ class Ledger:
         """Note what tells a model's logits and gradients from its other tensors."""
         linears = [module for module in model.modules() if isinstance(module, torch.nn.Linear)]
         self._classes = _classes(linears) or self._classes
-        self._weight_shapes |= {tuple(sorted(weight.shape)) for weight in model.parameters()}
+        weights = (weight for weight in model.parameters() if not is_lazy(weight))
+        self._weight_shapes |= {tuple(sorted(weight.shape)) for weight in weights}
 
     def classify(self, shape: Sequence[int]) -> Category:
         """What a tensor is for, as far as its shape tells. It only affects the breakdown."""

@@ -55,6 +55,7 @@ FEATURES = {
         with torch.autocast("cuda"):
             nn.Sequential(*image).cuda()(rand(8, 3, 64, 64)).sum().backward()
             assert nn.GRU(200, 200, 2).cuda()(rand(50, 8, 200))[0].dtype == torch.float16
+        nn.LazyLinear(300).cuda()(rand(8, 300)).sum().backward()
         nn.GRUCell(200, 200).cuda()(rand(128, 200)).sum().backward()
         scores = rand(50, 16, 40, requires_grad=True).log_softmax(2)
         F.ctc_loss(scores, torch.ones(16, 9).long().cuda(), [50] * 16, [9] * 16).backward()

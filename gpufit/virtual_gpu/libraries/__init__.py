@@ -12,6 +12,7 @@ ADAPTERS: list[tuple[str, str]] = [
     ("pytorch_lightning.loops.training_epoch_loop", "trainers:adapt_lightning"),
     ("lightning.pytorch.callbacks", "trainers:adapt_lightning_tuner"),
     ("pytorch_lightning.callbacks", "trainers:adapt_lightning_tuner"),
+    ("torch", "bitsandbytes:silence_loading"),
     ("bitsandbytes.cextension", "bitsandbytes:adapt_library"),
     ("bitsandbytes.functional", "bitsandbytes:adapt_paging"),
     ("triton", "native_kernels:adapt_triton"),

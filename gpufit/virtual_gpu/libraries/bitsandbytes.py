@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -22,6 +23,11 @@ class _Library:
 
         vars(self)[name] = succeed  # its callers set `restype` on it
         return succeed
+
+
+def silence_loading(_: ModuleType) -> None:
+    """Without CUDA's runtime its library fails to load, and it logs that with a traceback."""
+    logging.getLogger("bitsandbytes.cextension").disabled = True
 
 
 def adapt_library(module: ModuleType) -> None:

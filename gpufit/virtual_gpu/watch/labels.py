@@ -50,5 +50,5 @@ def _memories(tensors: Iterable[torch.Tensor]) -> Iterator[Memory]:
         if flatten := getattr(tensor, "__tensor_flatten__", None):  # a DTensor, for one
             parts = [getattr(tensor, name) for name in flatten()[0]]
             yield from _memories(tensors_in(parts))
-        elif tensor.is_cuda:
+        elif tensor.is_cuda and not torch.nn.parameter.is_lazy(tensor):
             yield memory_of(tensor)

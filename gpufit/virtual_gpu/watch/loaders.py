@@ -42,7 +42,8 @@ class Source:
 
     def _next_batch(self, count: int) -> list[int]:
         longest, shortest = list(islice(cycle(self.order), count)), self.order[-1]
-        if not self.served and not self.survey.has_the_longest:
+        has_more_batches = self.survey.total > count
+        if not self.served and has_more_batches and not self.survey.has_the_longest:
             return [shortest] * count  # to see whether length matters, or all is padded alike
         if len(self.served) % 3 != 1:
             return longest
