@@ -28,6 +28,7 @@ _LAUNCHER = re.compile(
     r"Traceback \(most recent call last\):\n(?:  .*\n)*?  File .*"
     r"(?:accelerate.commands|torch.distributed.(?:run|launch))"
 )
+_COLOURS = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
 _FIGURES = ("peak", "reserved", "passes", "early", "forward", "fixed")
 
 Reports = list[dict[str, Any]]
@@ -179,7 +180,9 @@ def _host_ran_out(orders: Orders) -> Measurement:
 def last_lines(output: str) -> str:
     """Return the end of the program's own output, without what its launcher adds."""
     own = _LAUNCHER.split(output)[0].strip() or output.strip()
-    return "\n".join(own.splitlines()[-SHOWN_LINES:])[-2000:]
+    # As a terminal would show it: without colours, and with only the last state of a progress bar.
+    lines = [line.rstrip("\r").rpartition("\r")[2] for line in _COLOURS.sub("", own).split("\n")]
+    return "\n".join(lines[-SHOWN_LINES:])[-2000:]
 
 
 def _failed(status: int | None, reports: Reports, output: str, orders: Orders) -> Measurement:

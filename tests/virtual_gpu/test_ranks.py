@@ -45,6 +45,7 @@ def virtual(tmp_path_factory):
 def test_each_rank_holds_its_share(virtual, wrapping, least, most):
     answer = virtual(PROGRAM.format(wrapping))
     assert (answer.verdict, answer.findings.world_size) == ("fits", 4), answer
+    assert answer.memory.context_mib > 688  # NCCL's buffers
     assert least <= answer.mib / WEIGHTS_MIB <= most
 
 

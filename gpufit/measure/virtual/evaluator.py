@@ -33,10 +33,8 @@ def assessment_of(seen: Observation, *lengths: int | None) -> Assessment:
 
 
 def _reaches(found: Findings, length: int) -> bool:
-    return any(
-        length in shape[1:] or (len(shape) == 2 and 0 <= shape[1] - length < PADDING)
-        for shape in found.input_shapes
-    )
+    """Later dimensions are widths, which may equal the length by chance."""
+    return any(len(shape) > 1 and 0 <= shape[1] - length < PADDING for shape in found.input_shapes)
 
 
 class VirtualEvaluator:

@@ -22,8 +22,10 @@ from gpufit.measure.virtual.protocol import Findings, Orders
 MOST_RETRIES = 4  # with another guess, after a crash
 MOST_EXPLORED = 3  # of the program's own branches
 # A run down the other branch may loop for ever, so it gets this many times the first run's time.
-PATIENCE = 4
-GRACE_SECONDS = 20
+PATIENCE = 2
+GRACE_SECONDS = 15
+# Outside torch's allocator, for one process group, as measured on four A100s in NVIDIA/nccl#964.
+NCCL_BYTES = 688 * MIB
 
 Launch = Callable[..., Attempt]
 
@@ -58,7 +60,7 @@ class VirtualRunner:
     def __init__(self, launcher: Launcher, target: Target, secrets: Sequence[str] = ()) -> None:
         self.launcher, self.program, self.target = launcher, launcher.program, target
         self._secrets = [*secrets, *self.program.secrets]
-        self._has_answered = False
+        self._has_answered = self._has_ranks = False
         self.orders = Orders(
             gpu_name=target.label,
             capability=target.capability,
@@ -102,6 +104,8 @@ class VirtualRunner:
             raise UnsupportedError(
                 sentence(f"the virtual GPU cannot be used here: {found.problem}")
             )
+        if found.world_size > 1 and not self._has_ranks:
+            self._make_room_for_nccl()
         ran_out = found.out_of_memory_errors and not (attempt.is_clean and found.steps)
         if found.world_size > orders.gpus:
             self.orders = replace(self.orders, gpus=self.program.gpus_for(found.world_size))
@@ -110,6 +114,12 @@ class VirtualRunner:
         else:
             return attempt
         return self._launch(words, files, timeout, **changes)
+
+    def _make_room_for_nccl(self) -> None:
+        self._has_ranks = True
+        self.target = replace(self.target, context_bytes=self.target.context_bytes + NCCL_BYTES)
+        if self.orders.cap_bytes is not None:
+            self.orders = replace(self.orders, cap_bytes=largest_capacity(self.target))
 
     def _recovered(self, first: Attempt, launch: Launch) -> Attempt | None:
         """Returns a run that avoids the crash by other guesses, if there is one."""
@@ -176,6 +186,8 @@ class VirtualRunner:
             )
         if self.orders.gpus > 1:
             notes.assumptions.append(f"The program saw {self.orders.gpus} GPUs. Sizes are for one.")
+        if self._has_ranks:
+            notes.assumptions.append(f"The context includes {NCCL_BYTES // MIB} MiB for NCCL.")
         return notes
 
 
