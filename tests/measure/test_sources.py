@@ -179,7 +179,7 @@ def test_without_a_gpu_the_cpu_is_offered_and_never_assumed(cli):
 def test_a_trial_is_pinned_to_its_gpu_and_must_train_on_it(cli, command, write, tmp_path_factory):
     env = {**build(tmp_path_factory.mktemp("nvml")), "FAKE_NVML": f"{RTX_4050};{RTX_4050}"}
     code = "assert os.environ['CUDA_VISIBLE_DEVICES'] == '1'\ntrain()"
-    options = ["--run", " ".join(command(code)), "--device", 1]
+    options = ["--run", " ".join(command(code)), "--device", 1, "--start", 2]  # no virtual guess
     # Importing Lightning sets the second, with which a CUDA build would believe the stand-in.
     env |= {"CUDA_VISIBLE_DEVICES": None, "PYTORCH_NVML_BASED_CUDA_CHECK": None}
     assert (
