@@ -160,11 +160,11 @@ def test_the_reference_runs_without_the_adapters(take):
     assert updates("same") == updates(None) > 0
 
 
-# Each count is that of the framework's own launcher on the virtual GPU (benchmarks/oracle.py).
+# The counts agree with the launchers of benchmarks/oracle.py. TRL's KTO's is read from its source.
 @pytest.mark.parametrize(
     ("scoring", "outputs_until", "copies"),
     [
-        ("trl", "backward", 3),
+        ("trl", "backward", 4),
         ("trl-kto", "backward", 4),
         ("llamafactory", "backward", 5),
         ("llamafactory-kto", "backward", 6),

@@ -145,6 +145,6 @@ def _selective(logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
     and keep every size linear in the batch."""
     if logits.dtype != torch.float32:
         return _log_softmax(logits, labels)
-    chosen = logits[..., 0]  # in a trace, the backward pass of `gather` would make one more copy
+    chosen = logits.gather(-1, labels[:, 1:, None])
     sums = [part.logsumexp(-1) for part in logits.chunk(CHUNKS, dim=1)]
     return chosen.sum() - torch.cat(sums, dim=1).sum()
