@@ -131,7 +131,8 @@ def showing_progress(spinner: bool = True) -> Iterator[Callable[[str], None]]:
 def _announce(stages: set[str], text: str) -> None:
     """Texts that differ only in their numbers are of one stage, and so are all traces."""
     text = "Tracing the model" if text.startswith("Tracing") else text
-    stage = re.sub(r"\d[\d,.]*", "", text)
-    if stage not in stages and len(stages) < MOST_STAGES:
+    is_a_start = text.endswith("starting the program")  # which is slow, so each gets a line
+    stage = text if is_a_start else re.sub(r"\d[\d,.]*", "", text)
+    if stage not in stages and (is_a_start or len(stages) < MOST_STAGES):
         stages.add(stage)
         say(f"{text}...", to_stderr=True)

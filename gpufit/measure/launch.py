@@ -29,6 +29,10 @@ _LAUNCHER = re.compile(
     r"(?:accelerate.commands|torch.distributed.(?:run|launch))"
 )
 _COLOURS = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
+_RANK = r"(?:\[\w+\]: )?"  # torch puts it before each line of a traceback
+_OWN_FRAME = re.compile(
+    rf'(?m)^{_RANK}  File "{re.escape(str(_HOOK.parent.parent))}[/\\].*\n(?:{_RANK}    .*\n)*'
+)
 _FIGURES = ("peak", "reserved", "passes", "early", "forward", "fixed")
 
 Reports = list[dict[str, Any]]
@@ -179,7 +183,7 @@ def _host_ran_out(orders: Orders) -> Measurement:
 
 def last_lines(output: str) -> str:
     """Return the end of the program's own output, without what its launcher adds."""
-    own = _LAUNCHER.split(output)[0].strip() or output.strip()
+    own = _OWN_FRAME.sub("", _LAUNCHER.split(output)[0].strip() or output.strip())
     # As a terminal would show it: without colours, and with only the last state of a progress bar.
     lines = [line.rstrip("\r").rpartition("\r")[2] for line in _COLOURS.sub("", own).split("\n")]
     return "\n".join(lines[-SHOWN_LINES:])[-2000:]

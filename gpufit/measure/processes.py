@@ -113,7 +113,10 @@ def guard(mark: str, folder: str) -> None:
 
 def cannot_start(program: str, reason: str | None) -> GpufitError:
     message = f"{program} cannot be started: {reason}"
-    return GpufitError(message, "Correct --run. It is not given to a shell.")
+    return GpufitError(
+        message,
+        "Correct the command. It is not given to a shell, so set variables with `env NAME=VALUE`.",
+    )
 
 
 def remove_folder(folder: Path) -> None:

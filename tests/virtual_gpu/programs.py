@@ -65,7 +65,7 @@ def programs(folder, imports="", gpu="t4", gpus=None):
         return Answer(VirtualRunner(launcher, target).observe(words, files))
 
     options = VirtualOptions(
-        online=False, num_gpus=gpus, timeout=120, models_dir=None, progress=None
+        online=False, num_gpus=gpus, timeout=60, models_dir=None, progress=None
     )
     with launching(Program(words, options)) as launcher:
         yield run

@@ -33,6 +33,11 @@ FEATURES = {
         assert rand(4, 900, 900)[ids == 3].shape == (2, 900, 900)
         assert torch.isfinite(rand(3000, 3000)).all() and not rand(3000, 3000).isnan().any()
     """,
+    "legacy types": """
+        Tensor = torch.cuda.FloatTensor
+        assert Tensor([1, 2]).tolist() == [1, 2] and Tensor(8, 3).fill_(1).is_cuda
+        assert isinstance(torch.ones(2).long().type(Tensor), Tensor)
+    """,
     "copies and files": """
         import copy, io
         file = io.BytesIO()

@@ -16,7 +16,7 @@ train(model, loss)"""
 def test_values_that_are_only_reported_are_listed_and_leave_no_doubt(virtual):
     answer = virtual(
         training(
-            "print(y.mean().item())",
+            "print(y.mean().item(), y.mean(), y)",
             "print((y.argmax(1) == torch.zeros(512).cuda()).sum().item())",
             "assert not y.isnan().any() and y.mean() < 100",
         )

@@ -40,7 +40,15 @@ def test_memory_that_grows_with_each_step_is_a_doubt(virtual):
         train(model, lambda: kept.append(model(rand(512, 1024))) or kept[-1].sum())
     """)
     assert answer.verdict == "unverified"
-    assert "2.0 MiB more" in answer.doubts
+    assert "2.00 MiB more" in answer.doubts
+
+
+def test_a_buffer_that_fills_slowly_is_a_doubt(virtual):
+    answer = virtual("""
+        model, kept = mlp(), []
+        train(model, lambda: kept.append(rand(25, 1024)) or model(kept[-1]).sum())
+    """)
+    assert "0.10 MiB more" in answer.doubts
 
 
 def test_a_program_that_does_not_train_is_not_called_a_fit(virtual):
@@ -60,10 +68,13 @@ model = mlp()
 optimizer = torch.optim.Adam(model.parameters())
 data, count = torch.zeros(1, 1024).expand(4_000_000, -1), iter(range(1, 10**6))
 
+def same(rows):
+    return rows[0].expand(len(rows), -1)
+
 @torch.no_grad()
 def evaluate(keep=False):
     model.eval()
-    kept = [y if keep else y.sum() for x in DataLoader(data, 8192) for y in [model(x.cuda())]]
+    kept = [y if keep else y.sum() for x in DataLoader(data, 8192, collate_fn=same) for y in [model(x.cuda())]]
     model.train()
 
 {first}
@@ -98,6 +109,87 @@ def test_outputs_that_an_evaluation_keeps_are_counted_for_all_its_batches(virtua
     answer = virtual(EVALUATING.format(first="", each_step="", each_epoch="evaluate(keep=True)"))
     assert answer.verdict == "too_big"
     assert answer.mib == pytest.approx(4_000_000 * 4096 / 2**20, rel=0.02)
+
+
+VALIDATING = """
+model, criterion = mlp(), nn.MSELoss()
+data = torch.zeros(1, 1024).expand(100_000, -1)
+{}
+train(model, lambda: model.train()(rand(8, 1024)).sum(), steps=3)
+model.eval()
+{}
+"""
+OUTPUTS_MIB = 100_000 * 4096 / 2**20
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "least_mib"),
+    [
+        (
+            "",
+            "torch.cat([model(x.cuda()).detach() for x in DataLoader(data, 500)])",
+            2 * OUTPUTS_MIB,
+        ),
+        (
+            "",
+            "sum(criterion(model(x.cuda()), x.cuda()) for x in DataLoader(data, 500))",
+            4 * OUTPUTS_MIB,
+        ),
+        (
+            "",
+            "with torch.no_grad(): [model(rand(n, 1024)).sum() for n in [8] * 50 + [10**5]]",
+            OUTPUTS_MIB,
+        ),
+        (
+            "with torch.no_grad(): kept = [model.eval()(x.cuda()).cpu() for x in DataLoader(\n"
+            "data[:9000], 500)]\n"
+            "features = torch.cat(kept).cuda(); assert len(features) == 9000",
+            "",
+            2 * WEIGHTS_MIB + 35,
+        ),
+    ],
+    ids=["joined outputs", "no_grad forgotten", "a late large call", "features made first"],
+)
+def test_all_of_an_evaluation_is_counted(virtual, before, after, least_mib):
+    answer = virtual(VALIDATING.format(before, after))
+    assert answer.verdict == "fits", answer
+    assert answer.mib > least_mib
+    assert answer.findings.steered_loaders or "DataLoader" not in after
+
+
+def test_a_look_at_the_model_does_not_end_the_wait_for_an_evaluation(virtual):
+    first = "with torch.no_grad(): model.eval()(rand(1, 1024)); model.train()"
+    each_step = "next(count) % 200 or evaluate()"
+    answer = virtual(EVALUATING.format(first=first, each_step=each_step, each_epoch=""))
+    assert answer.mib > 250, answer
+
+
+def test_a_later_peak_survives_a_second_optimizer(virtual):
+    answer = virtual("""
+        model = mlp()
+        optimizers = [torch.optim.SGD(model[at].parameters()) for at in (0, 2)]
+        for step in range(10**6):
+            (model(rand(8, 1024)).sum() + (rand(1 << 28).sum() if step == 7 else 0)).backward()
+            for optimizer in optimizers:
+                optimizer.step()
+    """)
+    assert answer.mib > 1024
+
+
+def test_weights_that_are_unfrozen_later_are_a_doubt(virtual):
+    answer = virtual("""
+        model = mlp()
+        model[0].requires_grad_(False)
+        for epoch in range(100):
+            model[0].requires_grad_(epoch > 50)
+            train(model, lambda: model(rand(8, 1024)).sum())
+    """)
+    assert "Frozen weights may be trained later (see program.py:5)" in answer.doubts
+
+
+def test_a_single_step_is_a_doubt(virtual):
+    answer = virtual("train(model := mlp(), lambda: model(rand(8, 1024)).sum(), steps=1)")
+    assert "ended after one step" in answer.doubts
 
 
 def test_a_frozen_teacher_is_no_evaluation(virtual):

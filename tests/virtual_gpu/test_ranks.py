@@ -32,6 +32,7 @@ def virtual(tmp_path_factory):
     ("wrapping", "least", "most"),
     [
         ("model = nn.parallel.DistributedDataParallel(model.cuda(), [0])", 5, 5.2),
+        ("model = nn.Sequential(model, nn.SyncBatchNorm(4096)).cuda()", 4, 4.2),
         ("for part in (*model, model): fsdp.fully_shard(part)", 1, 1.7),
         (
             "model = fsdp.FullyShardedDataParallel(model, device_id=0, "
@@ -40,7 +41,7 @@ def virtual(tmp_path_factory):
             1.7,
         ),
     ],
-    ids=["DDP has buckets", "FSDP2 shards", "FSDP1 shards"],
+    ids=["DDP has buckets", "SyncBatchNorm", "FSDP2 shards", "FSDP1 shards"],
 )
 def test_each_rank_holds_its_share(virtual, wrapping, least, most):
     answer = virtual(PROGRAM.format(wrapping))

@@ -95,7 +95,7 @@ class Attempt:
                 f"the program did not finish its first steps in {self.seconds:.0f} s{stage}",
                 "If it is only slow, raise --timeout, or give it less data to prepare.",
             )
-        if self.status == 0 and _TRACEBACK not in self.output:
+        if not self.status and (self.status is None or _TRACEBACK not in self.output):
             return (
                 "the program ended without using the GPU",
                 "Give a command that trains with PyTorch on cuda, and check its device option.",
@@ -108,6 +108,8 @@ class Attempt:
                 "the program tried to download something, and a virtual run has no network",
                 "Download it first, or allow the network with --online.",
             )
+        if "can't open file" in self.last_line:
+            return "Python did not find the script", "Check its path."
         if self._shows(_MISSING_FILE):
             return (
                 "the program did not find a dataset or a file",
@@ -120,10 +122,12 @@ class Attempt:
             )
         if shows_host_out_of_memory(self.output):
             return "the program ran out of this machine's main memory", "Give it less data to load."
+        if self.findings is None and "Fatal Python error" not in self.output:
+            return "the program failed before it used the GPU", "Check the command and its options."
         return (
             "the program failed on the virtual GPU",
             "If it runs on a real GPU, it may need values that tensors here do not have: "
-            "measure it there with --search.",
+            "measure it there with `gpufit search`.",
         )
 
     def _shows(self, sign: re.Pattern[str]) -> bool:

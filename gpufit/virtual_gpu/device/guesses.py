@@ -26,6 +26,8 @@ class Guesses:
         self.places: dict[str, dict[Place, None]] = {}  # by the kind of value, in order
         self.branches: dict[str, Place] = {}  # each with the way that it went, the latest last
         self.passes = 0
+        self.tables_read = 0  # tensors of floats, with several dimensions, that went to the host
+        self.is_printing = False  # torch looks at a tensor in many ways to choose its format
         self._first_read: set[Place] = set()  # whole numbers that the program's own code read
         self._read_again: set[Place] = set()
         self.decided_a_size = False
@@ -43,6 +45,9 @@ class Guesses:
     def shown(self, contents: torch.Tensor) -> torch.Tensor:
         """Note that the program reads made-up contents, and return what it is to find."""
         place = here()
+        if self.is_printing:
+            self._note("numbers", place)
+            return contents
         if contents.dtype != torch.bool:
             self._note("numbers" if contents.is_floating_point() else "whole numbers", place)
             if not contents.is_floating_point() and contents.numel() == 1 and is_own(place.file):
@@ -63,7 +68,7 @@ class Guesses:
         """torchmetrics selects among a batch's predictions, and only counts what it gets."""
         if "/torchmetrics/functional/classification/" in here().file:
             self._note("masks", here())
-        else:
+        elif not self.is_printing:
             self.decided_a_size = True
             self._note("sizes", here())
 
@@ -84,6 +89,19 @@ class Guesses:
 
 
 guesses = Guesses()
+
+
+def install() -> None:
+    spell = torch._tensor_str._str
+
+    def spell_and_note(*args: Any, **kwargs: Any) -> str:
+        guesses.is_printing = True
+        try:
+            return str(spell(*args, **kwargs))
+        finally:
+            guesses.is_printing = False
+
+    torch._tensor_str._str = spell_and_note
 
 
 def maker(

@@ -8,7 +8,16 @@ import warnings
 
 import torch
 
-from gpufit.virtual_gpu.device import composites, cuda_api, foreign, kernels, native, storages
+from gpufit.virtual_gpu.device import (
+    composites,
+    cuda_api,
+    foreign,
+    guesses,
+    kernels,
+    legacy,
+    native,
+    storages,
+)
 
 
 def install() -> None:
@@ -17,7 +26,9 @@ def install() -> None:
     torch.autograd.set_multithreading_enabled(False)
     torch.distributions.Distribution.set_default_validate_args(False)
     cuda_api.install()
+    legacy.install()
     storages.install()
+    guesses.install()
     kernels.install()
     composites.install()
     _try_in_a_fork()

@@ -24,6 +24,7 @@ class Meter(Ledger):
         self.shown_peak_allocated = self.shown_peak_reserved = 0  # the program may reset these
         self._allocator = Allocator()
         self._blocks: dict[int, Block] = {}
+        self._ties: dict[int, int] = {}
         self._requested = 0
         self._replayed = 0  # events
         self._has_overflowed = False
@@ -39,6 +40,20 @@ class Meter(Ledger):
             self.shown_peak_allocated = max(self.shown_peak_allocated, allocator.allocated)
             self.shown_peak_reserved = max(self.shown_peak_reserved, allocator.reserved)
             return block
+
+    def free(self, block: int) -> None:
+        self.events.append(~block)
+        if block in self._ties:
+            self.free(self._ties.pop(block))
+
+    def tie(self, block: int, other: int) -> None:
+        """Free a block when another is freed."""
+        self._ties[other] = block
+
+    def alive_since(self, first_block: int) -> list[int]:
+        with self._lock:
+            self._catch_up()
+            return [block for block in self._blocks if block >= first_block]
 
     @property
     def allocated(self) -> int:

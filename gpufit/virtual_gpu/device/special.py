@@ -54,6 +54,7 @@ def _copy(target: torch.Tensor, source: Any, non_blocking: bool = False) -> torc
 
 
 def _download(target: torch.Tensor, source: torch.Tensor) -> torch.Tensor:
+    guesses.tables_read += source.dim() > 1 and source.is_floating_point()
     is_state = memory_of(source).category in ("weights", "optimizer", "gradients")
     is_large = not values.is_small(source) and (is_state or size_bytes(target) > _LARGEST_DOWNLOAD)
     if target.is_meta or is_large:
@@ -120,8 +121,23 @@ def _ctc_loss_backward(gradient: torch.Tensor, scores: torch.Tensor, *args: Any)
     return result
 
 
-def _unknown(like: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
-    tensor = like.new_empty(shape)
+def _batch_norm_statistics(hidden: torch.Tensor, *_: Any) -> Any:
+    """SyncBatchNorm's kernels have no meta versions. They keep numbers in fp32 for each channel."""
+    return tuple(_unknown(hidden, hidden.shape[1:2], torch.float32) for _ in range(2))
+
+
+def _batch_norm_sums(gradient: torch.Tensor, hidden: torch.Tensor, *_: Any) -> Any:
+    return *_batch_norm_statistics(hidden), *_batch_norm_statistics(hidden)
+
+
+def _like_the_first(tensor: torch.Tensor, *_: Any) -> torch.Tensor:
+    result = torch.empty_like(tensor)
+    values.write(result, None)
+    return result
+
+
+def _unknown(like: torch.Tensor, shape: Sequence[int], dtype: Any = None) -> torch.Tensor:
+    tensor = like.new_empty(shape, dtype=dtype)
     values.write(tensor, None)
     return tensor
 
@@ -144,6 +160,11 @@ KERNELS: dict[str, Callable[..., Any]] = {
     "aten::set_": _unset,
     "aten::_thnn_fused_gru_cell": _gru_cell,
     "aten::_thnn_fused_gru_cell_backward": _gru_cell_backward,
+    "aten::batch_norm_stats": _batch_norm_statistics,
+    "aten::batch_norm_gather_stats_with_counts": _batch_norm_statistics,
+    "aten::batch_norm_elemt": _like_the_first,
+    "aten::batch_norm_backward_reduce": _batch_norm_sums,
+    "aten::batch_norm_backward_elemt": _like_the_first,
     "aten::_ctc_loss": _ctc_loss,
     "aten::_ctc_loss.Tensor": _ctc_loss,
     "aten::_ctc_loss_backward": _ctc_loss_backward,

@@ -31,14 +31,17 @@ def adapt(_: ModuleType) -> None:
         "gather_object": lambda obj, object_gather_list=None, *_, **__: _gather_objects(
             object_gather_list or [], obj
         ),
-        "all_gather": _then(dist.all_gather, _copy_to_each),
-        "all_gather_into_tensor": _then(dist.all_gather_into_tensor, _copy_to_each_part),
     }
+    for name in filter(
+        vars(dist).get, ("all_gather", "all_gather_into_tensor", "all_gather_single")
+    ):
+        replacements[name] = _gathering_own(getattr(dist, name))
     vars(dist).update(replacements)
     del replacements["get_backend"]  # torch's own code must know that the group is fake
     vars(dist.distributed_c10d).update(replacements)
     vars(dist.device_mesh).update(init_process_group=replacements["init_process_group"])
     _complete_ddp_reductions()
+    _keep_all_ranks_in_batch_norm()
     # This only counts an iteration, and so makes DDP time it with native CUDA events.
     vars(dist)["Reducer"].prepare_for_forward = _nothing
 
@@ -68,29 +71,23 @@ def _without_backend(new_group: Any) -> Any:
     return new_fake_group
 
 
-def _then(collective: Any, fill: Any) -> Any:
+def _gathering_own(gather: Any) -> Any:
     """The other ranks are taken to send what this one does."""
 
-    @wraps(collective)
+    @wraps(gather)
     def run(*args: Any, **kwargs: Any) -> Any:
-        work = collective(*args, **kwargs)
-        output, own, *_ = inspect.signature(collective).bind(*args, **kwargs).arguments.values()
-        with torch.no_grad():
-            fill(output, own)
+        call = inspect.signature(gather).bind(*args, **kwargs)
+        outputs, own, *rest = call.args
+        if isinstance(outputs, torch.Tensor):  # NCCL takes any shapes, and the fake group does not
+            outputs, own = outputs.data.view(-1), own.data.reshape(-1)  # FSDP counts versions
+        work = gather(outputs, own, *rest, **call.kwargs)
+        parts = outputs if isinstance(outputs, list) else outputs.split(max(own.numel(), 1))
+        for part in parts:
+            if part.shape == own.shape:
+                part.data.copy_(own.data)
         return work
 
     return run
-
-
-def _copy_to_each(outputs: list[torch.Tensor], own: torch.Tensor) -> None:
-    for output in outputs:
-        if output.shape == own.shape:
-            output.copy_(own)
-
-
-def _copy_to_each_part(output: torch.Tensor, own: torch.Tensor) -> None:
-    if own.numel() and own.is_contiguous():  # through .data, as FSDP counts versions
-        output.data.view(-1, own.numel()).copy_(own.view(-1))
 
 
 def _gather_objects(object_list: list[Any], obj: Any, *_: Any, **__: Any) -> None:
@@ -119,6 +116,25 @@ def _adapt_data_parallel() -> None:
         return (inputs,), (kwargs,)
 
     module.DataParallel.__init__, module.scatter_kwargs = construct_on_one, to_first_gpu
+
+
+def _keep_all_ranks_in_batch_norm() -> None:
+    """SyncBatchNorm selects the ranks that had samples, by counts whose values are not known.
+
+    It skips that while a CUDA graph is captured.
+    """
+    function: Any = sys.modules["torch.nn.modules._functions"].SyncBatchNorm
+    forward = function.forward
+
+    def forward_as_if_captured(*args: Any) -> Any:
+        is_capturing = torch.cuda.is_current_stream_capturing
+        torch.cuda.is_current_stream_capturing = lambda: True
+        try:
+            return forward(*args)
+        finally:
+            torch.cuda.is_current_stream_capturing = is_capturing
+
+    function.forward = staticmethod(forward_as_if_captured)
 
 
 def _complete_ddp_reductions() -> None:

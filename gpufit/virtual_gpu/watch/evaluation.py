@@ -1,81 +1,93 @@
-"""Follow an evaluation, and end it once its later batches can be told from the first."""
+"""Follow an evaluation, and end its loaders once the later batches can be told from the first."""
 
 from __future__ import annotations
 
-from gpufit.core.units import MIB
-from gpufit.virtual_gpu.channel import channel
-from gpufit.virtual_gpu.device.meter import meter
-from gpufit.virtual_gpu.watch.loaders import STEERED_BATCHES, Epoch
+from typing import Any
 
-# An evaluation that keeps its outputs runs this long, in case it moves them off now and then.
-GROWING_BATCHES = 32
-UNKNOWN_LENGTH = 1000  # batches, to judge whether growth matters where a loader has no length
-NEGLIGIBLE_BYTES = 4 * MIB  # of growth over all the batches that are left out
-CALLS_WITHOUT_A_NEW_PEAK = 32
-KEPT_CALLS = 3  # later calls that set no new peak are left out of the trace
-MOST_TENSORS = 400_000
+from gpufit.virtual_gpu.channel import channel
+from gpufit.virtual_gpu.device.guesses import guesses
+from gpufit.virtual_gpu.device.meter import meter
+from gpufit.virtual_gpu.watch.growth import GROWING_BATCHES, Growth
+from gpufit.virtual_gpu.watch.loaders import STEERED_BATCHES, Epoch
+from gpufit.virtual_gpu.watch.variation import shapes_of
+
+FEW_CALLS = 3  # later calls that set no new peak are left out of the trace
+SMALL_RISE = 4096  # bytes, as from a list of losses
+MOST_TENSORS = 250_000
+SETTLED_CALLS = 32
 
 
 class Evaluation:
     def __init__(self) -> None:
         self.start, self.end = len(meter.events), len(meter.events)  # positions in the events
         self.has_ended_a_loader = False
-        self._first_block = len(meter.sizes)
-        self._calls = self._quiet_calls = self._peak = self._batch_peak = 0
+        self.true_sizes: dict[int, int] = {}  # of blocks that a loader's early end made smaller
+        self._first_block = self._latest_call = len(meter.sizes)
+        self._tables_read = guesses.tables_read
+        self._growths: dict[Epoch, Growth] = {}
+        self._cut: Growth | None = None  # of the loader that has just been ended
+        self._calls = self._quiet_calls = self._peak = self._batch_peak = self._kept = 0
 
-    def note_call(self) -> None:
-        since = self.end
-        peak = self._take_peak()
-        is_quiet = peak <= self._peak + NEGLIGIBLE_BYTES // UNKNOWN_LENGTH
-        self._quiet_calls = self._quiet_calls + 1 if is_quiet else 0
+    @property
+    def is_brief(self) -> bool:
+        """It may be no more than a look at the model's layers, or labels for the next step."""
+        return not self._growths and self._calls <= FEW_CALLS
+
+    def note_call(self, arguments: Any, epoch: Epoch | None) -> None:
+        self._scale_joined_outputs()
+        if epoch and not epoch.trains:
+            epoch.note_shapes(shapes_of(arguments))
+        since, peak, kept = self.end, self._take_peak(), meter.requested
+        is_quiet = peak <= self._peak + SMALL_RISE
+        is_steady = is_quiet and kept <= self._kept + SMALL_RISE
+        self._quiet_calls = self._quiet_calls + 1 if is_steady else 0
         if not is_quiet:
             self._peak = peak
-        elif self._calls > KEPT_CALLS:
+        elif self._calls > FEW_CALLS:
             meter.condense(since)
-        self._calls, self.end = self._calls + 1, len(meter.events)
+        self._calls, self._kept = self._calls + 1, kept
+        self.end, self._latest_call = len(meter.events), len(meter.sizes)
 
-    @property
-    def has_settled(self) -> bool:
-        return self._quiet_calls >= CALLS_WITHOUT_A_NEW_PEAK
+    def finish(self) -> None:
+        self._scale_joined_outputs()
+        self.end = len(meter.events)
 
-    @property
-    def is_endless(self) -> bool:
-        return len(meter.sizes) - self._first_block > MOST_TENSORS
+    def is_too_long(self) -> bool:
+        if len(meter.sizes) - self._first_block <= MOST_TENSORS:
+            return False
+        if self._quiet_calls < SETTLED_CALLS:
+            channel.doubt("The evaluation still grew when it was stopped.", "adds")
+        channel.warn(f"The evaluation was stopped after {self._calls:,} calls of the model.")
+        return True
 
-    def should_end(self, epoch: Epoch, may_lose_outputs: bool) -> bool:
-        """Called before each batch of a loader. Outputs made before training may be its data."""
+    def has_used(self, epoch: Epoch) -> bool:
+        """A loader that began after the latest call may be the training's, fetching ahead."""
+        return not epoch.trains and self._latest_call >= epoch.first_block
+
+    def should_end(self, epoch: Epoch, is_after_training: bool) -> bool:
+        """Called before each batch. Outputs that are kept before training may be its data."""
         epoch.evaluates = epoch.source.evaluates = True
-        if epoch.ballast is not None:
-            meter.free(epoch.ballast)
-            epoch.ballast = None
-            return True
+        growth = self._growths.setdefault(epoch, Growth(epoch.length))
         self._take_peak()
-        epoch.peaks.append(self._batch_peak)
-        epoch.kept.append(meter.requested)
+        growth.note_batch(self._batch_peak)
         self._batch_peak = 0
-        if len(epoch.kept) < STEERED_BATCHES:
-            return False
-        left = (epoch.length or UNKNOWN_LENGTH) - epoch.batches
-        is_growing = (epoch.kept[-1] - epoch.kept[-2]) * left > NEGLIGIBLE_BYTES
-        if not is_growing and len(epoch.kept) == STEERED_BATCHES:
+        if growth.has_ballast:
+            growth.end()
+            self._cut = growth
             return True
-        if len(epoch.kept) < GROWING_BATCHES or not may_lose_outputs:
+        if len(growth) == STEERED_BATCHES and not growth.matters:
+            return is_after_training or guesses.tables_read == self._tables_read
+        if len(growth) < GROWING_BATCHES or not is_after_training:
             return False
-        half = GROWING_BATCHES // 2
-        growth = (max(epoch.peaks[-half:]) - max(epoch.peaks[:-half])) // half
-        return growth * left <= NEGLIGIBLE_BYTES or self._add_ballast(epoch, growth, left)
+        growth.add_ballast()
+        return not growth.has_ballast
 
     def _take_peak(self) -> int:
         peak = meter.peak_since(self.end)
         self._batch_peak = max(self._batch_peak, peak)
         return peak
 
-    def _add_ballast(self, epoch: Epoch, growth: int, left: int) -> bool:
-        """One more batch runs, beside a block for what the others would have left."""
-        fact = f"The evaluation keeps more on the GPU with each batch ({growth / MIB:,.1f} MiB)"
-        if epoch.length is None:
-            channel.doubt(f"{fact}, and its number of batches is not known.", "adds")
-            return True
-        channel.assume(f"{fact}. That is counted for all {epoch.length:,} batches.")
-        epoch.ballast = meter.allocate(growth * left, "logits")
-        return False
+    def _scale_joined_outputs(self) -> None:
+        if self._cut is not None:
+            self.true_sizes |= self._cut.joined_sizes()
+            self._cut = None

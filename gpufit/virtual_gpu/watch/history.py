@@ -24,18 +24,20 @@ class History:
         self.out_of_memory_errors = 0
         self.batch_norm = False
         self.training: Trace | None = None  # as it was when the steps were done
-        self.evaluation: Evaluation | None = None  # the latest
+        self.evaluations: list[Evaluation] = []  # up to then
+        self.later_evaluation: Evaluation | None = None  # the first after them that counts
         self.most_inputs = 0  # bytes of a step's inputs that were on the GPU before a backward pass
         self._restart: int | None = None  # in the events
         self._steps_in_training = 0
-        self._peak = 0
-        self._has_grown = False  # while an evaluation was awaited
+        self._settled: Trace | None = None  # the answer, unless the program later needs more
+        self._true_sizes: dict[int, int] = {}
+        self._peak = self._kept_until = 0
 
     def start_again(self) -> None:
         """What came before was an attempt that the program has given up."""
         self.steps.start_again()
         self.variation.start_again()
-        self.evaluation, self._restart = None, len(meter.events)
+        self.evaluations, self._restart = [], len(meter.events)
 
     def note_model(self, model: torch.nn.Module) -> None:
         for module in model.modules():
@@ -51,28 +53,31 @@ class History:
             self.most_inputs = self._inputs_since(self.steps.ends[0].position)
 
     def note_evaluation(self, evaluation: Evaluation) -> None:
-        evaluation.end = len(meter.events)
-        self.evaluation = evaluation
+        evaluation.finish()
+        self._true_sizes |= evaluation.true_sizes
+        is_routine = evaluation.is_brief and self.evaluates_in_each_step
+        if self.training is None:
+            self.evaluations.append(evaluation)
+        elif self.later_evaluation is None and not is_routine:
+            self.later_evaluation = evaluation
+            self._settle(self._recorded())
 
     def end_training(self) -> None:
-        self.training = self._recorded()
         self._steps_in_training = len(self.steps)
+        self.training = self._recorded()
+        self._settle(self.training)
+
+    def condense_waiting(self) -> None:
+        """Called after each step that follows the training, to keep the trace short."""
+        if (peak := meter.peak_since(self._kept_until)) > self._peak:
+            self._peak, self._settled = peak, None
+        else:
+            meter.condense(self._kept_until)
+        self._kept_until = len(meter.events)
+
+    def _settle(self, trace: Trace) -> None:
+        self._settled, self._kept_until = trace, len(trace.events)
         self._peak = meter.peak_since(self._restart or 0)
-
-    def condense_waiting(self) -> tuple[int, int]:
-        """Called after a step that only waits for an evaluation, to keep the trace short.
-
-        Returns how many such steps there have been, and how many tensors they made.
-        """
-        assert self.training
-        ends = self.steps.ends
-        since = max(ends[-2].position if len(ends) > 1 else 0, len(self.training.events))
-        if meter.peak_since(since) > self._peak:
-            self._peak, self._has_grown = meter.peak_since(since), True
-        elif not self.evaluation or self.evaluation.end <= since:
-            meter.condense(since)
-            ends[-1] = ends[-1]._replace(position=len(meter.events))
-        return len(ends) - self._steps_in_training, len(meter.sizes) - len(self.training.sizes)
 
     @property
     def input_bytes(self) -> int:
@@ -84,20 +89,39 @@ class History:
         return total // max(second.passes - first.passes, 1)
 
     @property
+    def evaluates_in_each_step(self) -> bool:
+        return len(self.evaluations) - len(self._before_the_steps) > 1
+
+    @property
+    def has_evaluated(self) -> bool:
+        """Otherwise than in a brief look at the model."""
+        is_thorough = any(not evaluation.is_brief for evaluation in self.evaluations)
+        return self.later_evaluation is not None or is_thorough
+
+    @property
     def evaluated_only_at_first(self) -> bool:
-        ends = self.steps.ends
-        return bool(self.evaluation and ends and self.evaluation.start < ends[0].position)
+        return self.later_evaluation is None and self.evaluations == self._before_the_steps != []
+
+    @property
+    def _before_the_steps(self) -> list[Evaluation]:
+        first_step = self.steps.ends[0].position if self.steps else 0
+        return [evaluation for evaluation in self.evaluations if evaluation.start < first_step]
 
     def trace(self) -> Trace:
         """The trace to judge the program by."""
-        evaluation, training = self.evaluation, self.training
-        is_late = evaluation and training and evaluation.start >= len(training.events)
-        if training and not is_late and not self._has_grown:
-            trace = replace(training, categories=meter.categories.copy()).continued(FURTHER_STEPS)
+        trace = self._settled
+        if trace is None or meter.peak_since(self._kept_until) > self._peak:
+            trace = self._recorded()
+        elif trace is self.training:
+            trace = trace.continued(FURTHER_STEPS)
+        sizes = [self._true_sizes.get(block, size) for block, size in enumerate(meter.sizes)]
+        trace = replace(trace, sizes=sizes, categories=meter.categories.copy())
+        if self.later_evaluation is not None:
+            trace = replace(trace, evaluation=self.later_evaluation.start)
         else:
-            trace = replace(self._recorded(), evaluation=evaluation.start if is_late else None)  # type: ignore[union-attr]
-        if evaluation and self.evaluated_only_at_first:
-            trace = splices.with_evaluation(trace, meter.events[evaluation.start : evaluation.end])
+            for evaluation in self._before_the_steps:
+                events = meter.events[evaluation.start : evaluation.end]
+                trace = splices.with_evaluation(trace, events)
         if self._restart is not None and self.steps:
             trace = splices.after_recovery(trace, self._restart, self.steps.ends[0].position)
         return replace(

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import dis
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Sized
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import cycle, islice
+from math import inf
 from typing import Any
 
 from torch.utils.data import DataLoader, IterableDataset
 from torch.utils.data.dataloader import _BaseDataLoaderIter, _SingleProcessDataLoaderIter
 
 from gpufit.virtual_gpu.channel import channel
+from gpufit.virtual_gpu.device.meter import meter
+from gpufit.virtual_gpu.places import is_own
 from gpufit.virtual_gpu.watch.samples import Sizes, Survey, holds_larger_batches, sizes_of, survey
 
 STEERED_BATCHES = 4  # one of each kind, and the longest twice, so that two passes can be compared
@@ -62,20 +67,26 @@ class Source:
         return self.has_larger_batches or (is_untried and is_open)
 
 
-@dataclass
+@dataclass(eq=False)
 class Epoch:
     """One pass over a loader."""
 
     source: Source
     length: int | None
+    first_block: int = field(default_factory=lambda: len(meter.sizes))
     batches: int = 0
     trains: bool = False
     evaluates: bool = False
-    # In an evaluation, the bytes at each batch's peak and after it.
-    peaks: list[int] = field(default_factory=list)
-    kept: list[int] = field(default_factory=list)
+    is_in_a_for_loop: bool = True  # other code may count on the loader's length
     rest: Iterator[Any] | None = None  # of a stream
-    ballast: int | None = None  # a block that stands for the batches that are left out
+    _shapes: dict[int, Any] = field(default_factory=dict)  # that the model got, by batch
+
+    def note_shapes(self, shapes: tuple[tuple[int, ...], ...]) -> None:
+        """Called in an evaluation. The last batch may well be smaller."""
+        is_last = self.batches + 1 >= (self.length or inf)
+        first = self._shapes.setdefault(self.batches, shapes)
+        if not is_last and first != next(iter(self._shapes.values())):
+            self.source.has_larger_batches |= not self.source.has_met_the_longest
 
 
 class Loaders:
@@ -103,7 +114,8 @@ class Loaders:
 
     def install(self) -> None:
         base: Any = _BaseDataLoaderIter
-        begin, fetch, choose = base.__init__, base.__next__, base._next_index
+        begin, restart = base.__init__, base._reset
+        fetch, choose = base.__next__, base._next_index
         with_workers = DataLoader._get_iterator
 
         def get_iterator(loader: DataLoader[Any]) -> Any:
@@ -121,9 +133,16 @@ class Loaders:
             iterator.virtual_epoch = Epoch(self._source(loader), _length(loader))
             begin(iterator, loader)
 
+        def restart_epoch(
+            iterator: Any, loader: DataLoader[Any], *args: Any, **kwargs: Any
+        ) -> None:
+            """With persistent workers, one iterator serves every epoch."""
+            iterator.virtual_epoch = Epoch(self._source(loader), _length(loader))
+            restart(iterator, loader, *args, **kwargs)
+
         def next_batch(iterator: Any) -> Any:
             epoch = self.latest = iterator.virtual_epoch
-            epoch.batches = iterator._num_yielded
+            epoch.batches, epoch.is_in_a_for_loop = iterator._num_yielded, _is_a_for_loop()
             if self._should_end(epoch):
                 self.has_cut = True
                 raise StopIteration
@@ -135,7 +154,7 @@ class Loaders:
                 epoch.rest = iter(partial(fetch, iterator), None)
             return batch
 
-        base.__init__, base.__next__ = begin_epoch, next_batch
+        base.__init__, base._reset, base.__next__ = begin_epoch, restart_epoch, next_batch
         base._next_index = lambda iterator: iterator.virtual_epoch.source.steer(choose(iterator))
         DataLoader._get_iterator = get_iterator  # type: ignore[method-assign, assignment]
 
@@ -152,6 +171,15 @@ class Loaders:
             sampler = loader.batch_sampler
             source.has_own_batches = sampler is not None and not _batch_size(sampler)
         return source
+
+
+def _is_a_for_loop() -> bool:
+    """Whether whoever asks for a batch is ready for the end. A library is taken to be."""
+    caller = sys._getframe(2)
+    instruction = dis.opname[caller.f_code.co_code[caller.f_lasti]]
+    return instruction in ("FOR_ITER", "SEND", "YIELD_FROM") or not is_own(
+        caller.f_code.co_filename
+    )
 
 
 def _batch_size(sampler: Any) -> int | None:

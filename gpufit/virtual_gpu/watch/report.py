@@ -26,7 +26,7 @@ def findings(ending: Ending, history: History, loaders: Loaders) -> Findings:
         prefetches=0 < 3 * history.input_bytes < 2 * history.most_inputs,
         input_shapes=history.variation.largest_inputs,
         varying_batches=history.variation.doubt(loaders.sources.values()),
-        evaluated=history.evaluation is not None,
+        evaluated=_has_evaluated(history),
         world_size=channel.world_size,
         out_of_memory_errors=history.out_of_memory_errors,
         steered_loaders=loaders.has_steered,
@@ -35,15 +35,21 @@ def findings(ending: Ending, history: History, loaders: Loaders) -> Findings:
     )
 
 
+def _has_evaluated(history: History) -> bool:
+    return history.has_evaluated or (
+        bool(history.evaluations) and not history.evaluated_only_at_first
+    )
+
+
 def _add_notes(history: History, loaders: Loaders) -> None:
     history.steps.add_notes(has_gpu_model=bool(history.variation.largest_inputs))
     guesses.add_notes()
-    if history.evaluated_only_at_first:
+    if history.has_evaluated and history.evaluated_only_at_first:
         channel.assume(
             "An evaluation was seen before the first step. It is counted again after the last, "
             "beside the optimizer's state."
         )
-    elif history.evaluation:
+    elif _has_evaluated(history):
         channel.assume("An evaluation was seen, and is counted.")
     else:
         channel.warn("No evaluation was seen. If the program makes one later, it is not counted.")

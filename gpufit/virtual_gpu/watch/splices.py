@@ -31,7 +31,9 @@ def with_evaluation(trace: Trace, events: list[int]) -> Trace:
     """Followed by what came and went in an earlier evaluation, which met no optimizer state."""
     present = set(events)
     passing = [event for event in events if ~event in present]
-    return replace(trace, events=trace.events + passing, evaluation=len(trace.events))
+    return replace(
+        trace, events=trace.events + passing, evaluation=trace.evaluation or len(trace.events)
+    )
 
 
 def compact(trace: Trace) -> Trace:

@@ -19,12 +19,15 @@ MANY_PASSES = 4
 MOST_STEPS_WHILE_ONE_WAITS = 30  # of one optimizer, while another has not stepped twice
 MOST_PASSES_WITHOUT_OPTIMIZER = 128
 LEAK_BYTES = MIB // 4  # for each step
+SLOW_LEAK_BYTES = MIB // 128  # for each of many steps
+MANY_STEPS = 24
 
 
 class StepEnd(NamedTuple):
     position: int  # in the events
     alive_bytes: int
     passes: int
+    tensors: int
 
 
 class Steps:
@@ -51,17 +54,21 @@ class Steps:
                 return
             if self.by_optimizer[optimizer] == len(self):  # it ends the same step as another
                 self.ends.pop()
-        self.ends.append(StepEnd(len(meter.events), meter.requested, self.passes))
+        self.ends.append(StepEnd(len(meter.events), meter.requested, self.passes, len(meter.sizes)))
 
     @property
     def passes_per_step(self) -> int:
         counts = [0, *(end.passes for end in self.ends[: WANTED + 1])]
         return max((later - earlier for earlier, later in pairwise(counts)), default=0)
 
+    @property
+    def tensors_per_step(self) -> int:
+        return self.ends[1].tensors - self.ends[0].tensors if len(self) > 1 else 0
+
     def are_enough(self, least_passes: int) -> bool:
         if not self.ends:
             return not self.by_optimizer and self.passes >= MOST_PASSES_WITHOUT_OPTIMIZER
-        is_long = self.passes_per_step >= MANY_PASSES
+        is_long = self.passes_per_step >= MANY_PASSES and max(self._growth, default=0) < LEAK_BYTES
         if len(self) < WANTED - is_long or max(self.passes, len(self)) < least_passes:
             return False
         fewest = min(self.by_optimizer.values(), default=len(self))
@@ -70,6 +77,18 @@ class Steps:
             or len(self) >= MOST_STEPS_WHILE_ONE_WAITS
             or (fewest >= 2 and len(self) > WANTED)
         )
+
+    @property
+    def leak_bytes(self) -> int:
+        """What each step leaves behind: much in the first few, or a little in all that ran."""
+        alive = [end.alive_bytes for end in self.ends]
+        slow = _steady_growth(alive, len(alive) // WANTED) if len(alive) >= MANY_STEPS else 0
+        fast = _steady_growth(alive, 1) if len(alive) >= WANTED else 0
+        return fast if fast > LEAK_BYTES else slow if slow > SLOW_LEAK_BYTES else 0
+
+    @property
+    def _growth(self) -> list[int]:
+        return [b.alive_bytes - a.alive_bytes for a, b in pairwise(self.ends[:WANTED])]
 
     def trains(self, module: torch.nn.Module) -> bool:
         if not self.by_optimizer:
@@ -82,6 +101,9 @@ class Steps:
             what = "updated no weights" if self.passes else "did not train"
             channel.doubt(f"The program {what}, so training may need more.", "adds")
             return
+        if len(self) == 1:
+            message = "The program ended after one step, and a second would need more. "
+            channel.doubt(f"{message}Give it the data for three.", "adds")
         if self._are_on_the_cpu and not has_gpu_model:
             channel.doubt("The program trained on the CPU. Check its device option.", "adds")
         if 0 in self.by_optimizer.values():
@@ -93,13 +115,18 @@ class Steps:
                 f"the first {len(self)}, so its state and gradients are not counted.",
                 "adds",
             )
-        growth = [b.alive_bytes - a.alive_bytes for a, b in pairwise(self.ends[-WANTED:])]
-        if len(growth) == WANTED - 1 and LEAK_BYTES < growth[0] < 2 * growth[1] < 4 * growth[0]:
+        if self.leak_bytes:
             channel.doubt(
-                f"Each step left {growth[1] / MIB:,.1f} MiB more on the GPU than the one before. "
+                f"Each step left {self.leak_bytes / MIB:,.2f} MiB more on the GPU than the last. "
                 "Look for tensors that are kept in a list, or losses summed with their graphs.",
                 "adds",
             )
+
+
+def _steady_growth(alive: list[int], stride: int) -> int:
+    """For each step, if two stretches of so many steps have grown about alike."""
+    first, second = (later - earlier for earlier, later in pairwise(alive[::stride][:WANTED]))
+    return second // stride if 0 < first < 2 * second < 4 * first else 0
 
 
 def parameters_of(optimizer: torch.optim.Optimizer) -> list[torch.Tensor]:

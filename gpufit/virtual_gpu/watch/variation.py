@@ -36,8 +36,7 @@ class Variation:
         self._passes: dict[Hashable, list[int]] = {}  # the sizes of the first of each kind
 
     def note_call(self, module: torch.nn.Module, arguments: Any, is_steered: bool) -> None:
-        tensors = [tensor for tensor in tensors_in(arguments) if tensor.dim() and tensor.is_cuda]
-        shapes = tuple(tuple(tensor.shape) for tensor in tensors)
+        tensors, shapes = _inputs(arguments), shapes_of(arguments)
         if not self._called and _elements(shapes) > _elements(self.largest_inputs):
             self.largest_inputs = shapes
         if id(module) not in self._called:
@@ -61,8 +60,10 @@ class Variation:
         """Returns the doubt that batches may grow, unless the longest are known to have run."""
         shapes = max((len(_without_batch(seen)) for seen in self._inputs.values()), default=0)
         batches = max((len(seen) for seen in self._inputs.values()), default=0)
-        varies = shapes > 1 or batches > 2  # an epoch's last batch is often smaller
         steered = [source for source in sources if source.trains and source.order]
+        # The first dimension may be the length. But an epoch's last batch is often smaller.
+        are_all_full = any(len({*map(len, source.served)}) == 1 for source in steered)
+        varies = shapes > 1 or batches > (1 if are_all_full else 2)
         is_explained = all(source.has_met_the_longest for source in steered) and shapes <= sum(
             len(set(source.served)) for source in steered
         )
@@ -75,6 +76,14 @@ _VARYING = (
     "Batches vary in size, and a larger one may come later (the largest that ran: {}). For a sure "
     "answer, let the program pad every batch to its longest length."
 )
+
+
+def shapes_of(arguments: Any) -> Shapes:
+    return tuple(tuple(tensor.shape) for tensor in _inputs(arguments))
+
+
+def _inputs(arguments: Any) -> list[torch.Tensor]:
+    return [tensor for tensor in tensors_in(arguments) if tensor.dim() and tensor.is_cuda]
 
 
 def _spelled(shapes: Shapes) -> str:

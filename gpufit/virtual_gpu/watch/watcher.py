@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import linecache
 import os
-import re
 import sys
 import time
 import weakref
@@ -15,28 +13,22 @@ from typing import Any, NoReturn
 import torch
 
 from gpufit.measure.virtual.protocol import FINDINGS, Ending
+from gpufit.virtual_cuda.support import summary
 from gpufit.virtual_gpu.channel import channel
 from gpufit.virtual_gpu.device.guesses import guesses
 from gpufit.virtual_gpu.device.meter import meter
-from gpufit.virtual_gpu.places import frames, is_own
-from gpufit.virtual_gpu.watch import labels
+from gpufit.virtual_gpu.places import Place, frames, is_own
+from gpufit.virtual_gpu.watch import labels, source
 from gpufit.virtual_gpu.watch.evaluation import Evaluation
 from gpufit.virtual_gpu.watch.history import History
 from gpufit.virtual_gpu.watch.loaders import STEERED_BATCHES, Epoch, Loaders
+from gpufit.virtual_gpu.watch.patience import Patience
 from gpufit.virtual_gpu.watch.report import findings
 from gpufit.virtual_gpu.watch.steps import WANTED, parameters_of
 from gpufit.virtual_gpu.watch.updates import OwnUpdates
 
-# How long to wait for an evaluation once the steps are done: so many steps, and where none has
-# been seen yet, until so many more tensors have been made.
-PATIENCE_STEPS = 4
-PATIENCE_TENSORS = 40_000
-# Without a loader to look into, only further steps show whether batches grow.
-LOOK_AHEAD_TENSORS = 3_000
 BATCHES_OF_A_SHORT_EPOCH = 2
 MOST_OUT_OF_MEMORY_ERRORS = 100
-
-_MAY_EVALUATE = re.compile(r"\.eval\(\)|\.train\(False\)|no_grad|inference_mode|validat|evaluat")
 
 
 class Watcher:
@@ -51,7 +43,7 @@ class Watcher:
         self._stepping: list[torch.optim.Optimizer] = []
         self._own_updates = OwnUpdates()
         self._is_tuning = False
-        self._patience = LOOK_AHEAD_TENSORS
+        self._patience: Patience | None = None
 
     @property
     def is_done(self) -> bool:
@@ -66,15 +58,17 @@ class Watcher:
             self._meet(module)
         call = id(module), module.training, torch.is_grad_enabled()
         if self._is_evaluation(module, call):
-            self._evaluate()
+            self._evaluate(arguments)
             return
-        if module.training and torch.is_grad_enabled():
+        # A loss is a module too, and is never put in eval mode.
+        is_training = module.training and torch.is_grad_enabled()
+        if self._evaluation and is_training and self.history.steps.trains(module):
             self._resume_training()
         if self._evaluation is None:
             self._calls_in_training.add(call)
-            source = self.loaders.latest and self.loaders.latest.source
+            is_steered = bool(self.loaders.latest and self.loaders.latest.source.order)
             if torch.is_grad_enabled() or self.history.steps.passes:
-                self.history.variation.note_call(module, arguments, bool(source and source.order))
+                self.history.variation.note_call(module, arguments, is_steered)
 
     def before_backward(self, outputs: Any) -> None:
         meter.category = "activations"
@@ -138,6 +132,10 @@ class Watcher:
         is_midway = self._evaluation is not None and not self._evaluation.has_ended_a_loader
         was_hurried = self.loaders.has_cut or self.will_evaluate is not None
         was_misled = self.is_done and was_hurried and not is_midway
+        if was_misled:
+            channel.assume("The program ran to its end, with its training cut to a few steps.")
+        if was_misled and (error := getattr(sys, "last_value", None)):
+            channel.warn(f"Once gpufit had cut its training short, it failed: {summary(error)}")
         self._end_evaluation()
         self._report("stopped" if was_misled or channel.skipped_native_code else "exited")
 
@@ -154,6 +152,12 @@ class Watcher:
     def stop(self, ending: Ending = "stopped") -> NoReturn:
         """An exception or an exit would run the program's clean-up code, which takes time."""
         self._end_evaluation()
+        own = [frame for frame in frames() if is_own(frame.f_code.co_filename)]
+        place = f" at {Place(own[0].f_code.co_filename, own[0].f_lineno)}" if own else ""
+        channel.assume(
+            f"The program was stopped{place}, after {len(self.history.steps):,} optimizer steps. A "
+            "later phase that needs more, such as a last test, is not counted."
+        )
         for stream in (sys.stdout, sys.stderr):
             with suppress(Exception):
                 stream.flush()
@@ -179,17 +183,12 @@ class Watcher:
         is_under_way = self._evaluation is not None
         return is_new or is_under_way or (not module.training and self.history.steps.trains(module))
 
-    def _evaluate(self) -> None:
+    def _evaluate(self, arguments: Any) -> None:
         if self._evaluation is None:
             self._evaluation = Evaluation()
             channel.show_progress("Evaluating")
-        evaluation = self._evaluation
-        evaluation.note_call()
-        if self.is_done and evaluation.is_endless:
-            channel.doubt("The evaluation still grew when it was stopped.", "adds")
-            self.stop()
-        is_in_a_loader = self.loaders.latest and self.loaders.latest.evaluates
-        if self.is_done and evaluation.has_settled and not is_in_a_loader:
+        self._evaluation.note_call(arguments, self.loaders.latest)
+        if self.is_done and self._evaluation.is_too_long():
             self.stop()
 
     def _end_evaluation(self) -> None:
@@ -201,45 +200,58 @@ class Watcher:
     def _resume_training(self) -> None:
         if self._evaluation is not None:
             self._end_evaluation()
-            if self.is_done and not self.will_evaluate:
-                self.stop()
+            if self.history.later_evaluation is not None and not self.will_evaluate:
+                self._stop_unless_patient()
 
     def _consider_stopping(self) -> None:
         history = self.history
         if self._is_tuning:
             return
-        if history.training is None:
+        if not self.is_done:
             is_steered = any(s.order and s.trains for s in self.loaders.sources.values())
-            if not history.steps.are_enough(STEERED_BATCHES if is_steered else WANTED):
-                return
-            history.end_training()
-            self.loaders.look_ahead()
-            if self.will_evaluate or _may_evaluate(in_its_loop=self.will_evaluate is None):
-                self._patience = PATIENCE_TENSORS
-            elif self.loaders.latest:
-                self.stop()
-            self._report("running")
-            channel.show_progress("Waiting for an evaluation")
+            if history.steps.are_enough(STEERED_BATCHES if is_steered else WANTED):
+                self._end_training()
             return
-        steps, tensors = history.condense_waiting()
-        least_steps = PATIENCE_STEPS if self._patience == PATIENCE_TENSORS else 1
-        if steps >= least_steps and (history.evaluation or tensors > self._patience):
+        history.condense_waiting()
+        self._stop_unless_patient()
+
+    def _end_training(self) -> None:
+        self.history.end_training()
+        self.loaders.look_ahead()
+        self._doubt_unfreezing()
+        is_a_trainers = self.will_evaluate is not None
+        may_evaluate = self.will_evaluate or source.may_evaluate(in_libraries=not is_a_trainers)
+        self._patience = Patience(
+            self.history, may_evaluate=may_evaluate, looks_ahead=not is_a_trainers
+        )
+        self._stop_unless_patient()
+        self._report("running")
+        channel.show_progress("Waiting for an evaluation")
+
+    def _stop_unless_patient(self) -> None:
+        if self._patience and self._patience.has_run_out(self.loaders.has_cut):
             self.stop()
 
-    def _should_end(self, epoch: Epoch) -> bool:
-        if not channel.orders.steers_loaders or not epoch.batches or self._is_tuning:
-            return False
-        if self._evaluation is not None and not epoch.trains:
-            ends = self._evaluation.should_end(epoch, may_lose_outputs=self.is_done)
-            self._evaluation.has_ended_a_loader |= ends or epoch.batches == epoch.length
-            return ends and epoch.batches != epoch.length
-        if self._evaluation is not None:  # it is over, and training asks for its next batch
-            return False
-        if (
-            not self.is_done
-            or self.will_evaluate is not None
-            or epoch.length in (None, epoch.batches)
+    def _doubt_unfreezing(self) -> None:
+        weights = (weight for model in self._models for weight in model.parameters())
+        if not all(weight.requires_grad for weight in weights) and (
+            place := source.later_unfreezing()
         ):
+            message = f"Frozen weights may be trained later (see {place}), which is not counted."
+            channel.doubt(message, "adds")
+
+    def _should_end(self, epoch: Epoch) -> bool:
+        can_end = epoch.is_in_a_for_loop and channel.orders.steers_loaders and not self._is_tuning
+        if not can_end or not epoch.batches:
+            return False
+        is_over = epoch.batches == epoch.length
+        if self._evaluation is not None:
+            if not self._evaluation.has_used(epoch):
+                return False
+            ends = self._evaluation.should_end(epoch, is_after_training=self.is_done)
+            self._evaluation.has_ended_a_loader |= ends or is_over
+            return ends and not is_over
+        if not self.is_done or self.will_evaluate is not None or epoch.length is None or is_over:
             return False
         return epoch.batches >= max(BATCHES_OF_A_SHORT_EPOCH, self.history.steps.passes_per_step)
 
@@ -251,16 +263,6 @@ class Watcher:
 
     def _report(self, ending: Ending) -> None:
         findings(ending, self.history, self.loaders).write(channel.folder)
-
-
-def _may_evaluate(in_its_loop: bool) -> bool:
-    """Whether the user's code looks as if it does, or else the libraries that run its loop."""
-    files = {frame.f_code.co_filename for frame in frames()}
-    files = files if in_its_loop else set(filter(is_own, files))
-    loaded = (vars(module).get("__file__") for module in list(sys.modules.values()) if module)
-    files.update(file for file in loaded if isinstance(file, str) and is_own(file))
-    sources = ("".join(linecache.getlines(file)) for file in files if file.endswith(".py"))
-    return any(map(_MAY_EVALUATE.search, sources))
 
 
 watcher = Watcher()

@@ -34,6 +34,8 @@ class Redirection(ABC):
 
     def _guard_archives(self, torch: Any) -> None:
         """TorchScript, torch.export and torch.package open their files in C++."""
+        if not hasattr(getattr(torch, "_C", None), "ScriptModule"):  # the self-test will say so
+            return
         for owner, name, guard in (
             (torch._C.ScriptModule, "save", self._save),
             (torch._C.ScriptModule, "_save_for_mobile", self._save),
