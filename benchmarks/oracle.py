@@ -2,7 +2,7 @@
 
 A pair passes if the two allocated peaks agree within 3%, or if the dialect raises a doubt. The
 frameworks pin different releases, so run this in the environment of each: it skips the pairs of a
-framework that is not installed. docs/estimate.md has the method and the results.
+framework that is not installed. docs/virtual-gpu.md has the method and the results.
 """
 
 from __future__ import annotations

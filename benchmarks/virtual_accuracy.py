@@ -1,7 +1,7 @@
 """Run others' measured training runs as ordinary scripts on the virtual GPU, and compare the peaks.
 
 It takes every grade A row of each source that published/programs.py restates, from ROWS and from
-the from_configs.jsonl beside it. It needs peft, bitsandbytes and torchvision. docs/estimate.md has
+the from_configs.jsonl beside it. It needs peft, bitsandbytes and torchvision. docs/virtual-gpu.md has
 the method and the results.
 """
 

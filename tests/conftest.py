@@ -7,11 +7,14 @@ from pathlib import Path
 
 import pytest
 
-from gpufit.core.versions import installed
+from gpufit.core.versions import installed, older_than
 from gpufit.estimation.tracer import one_worker
 from tests.model_configs import MODELS
 
 SAMPLES = Path(__file__).parent.parent / "sample_configs"
+
+if sys.platform == "win32" or older_than("torch", 2, 6):  # the virtual GPU does not support them
+    collect_ignore_glob = ["virtual_gpu/*", "measure/test_virtual_*"]
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -74,7 +74,8 @@ def same(rows):
 @torch.no_grad()
 def evaluate(keep=False):
     model.eval()
-    kept = [y if keep else y.sum() for x in DataLoader(data, 8192, collate_fn=same) for y in [model(x.cuda())]]
+    loader = DataLoader(data, 8192, collate_fn=same)
+    kept = [y if keep else y.sum() for x in loader for y in [model(x.cuda())]]
     model.train()
 
 {first}

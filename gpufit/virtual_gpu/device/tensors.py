@@ -116,7 +116,7 @@ def _blank(dtype: torch.dtype) -> torch.Tensor:
         # A DLTensor begins with its data pointer, and then has its device's type.
         ctypes.c_int32.from_address(address + ctypes.sizeof(ctypes.c_void_p)).value = _DLPACK_CUDA
         blank: torch.Tensor = aten.view.dtype.redispatch(
-            CPU_KERNEL, torch.from_dlpack(capsule), dtype
+            CPU_KERNEL, torch._C._from_dlpack(capsule), dtype
         )
     return blank
 
