@@ -6,7 +6,6 @@ import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -91,9 +90,7 @@ class Launcher:
         self._session = None
 
     def _begin(self, words: Sequence[str], files: Files, orders: Orders) -> Session:
-        # Libraries note what kind of GPU there is as they are imported.
-        device = replace(orders, cap_bytes=None, reversed_branches=(), steers_loaders=True)
-        is_same = self.may_fork and self._started_with == (words, device)
+        is_same = self.may_fork and self._started_with == (words, orders.device)
         if not (self._session and is_same and self._session.undo()):
             self.stop()
         for name in (FINDINGS, PROGRESS):
@@ -106,7 +103,7 @@ class Launcher:
         else:
             self._say("starting the program")
             self._session = Session(self.sandbox, words, [*files], self.may_fork)
-            self._started_with = words, device
+            self._started_with = words, orders.device
         return self._session
 
     def _findings(self) -> Findings | None:

@@ -41,6 +41,15 @@ class Orders:
     cap_bytes: int | None = None
     reversed_branches: tuple[str, ...] = ()  # where a guessed yes or no is to go the other way
     steers_loaders: bool = True  # DataLoaders give their longest samples first, and end early
+    # An earlier run may have shown that neither is worth the time.
+    awaits_evaluation: bool = True
+    looks_ahead: bool = True
+
+    @property
+    def device(self) -> tuple[object, ...]:
+        """What libraries may note as they are imported."""
+        card = self.gpu_name, self.capability, self.flash, self.total_bytes, self.free_bytes
+        return *card, self.gpus
 
     def write(self, folder: Path) -> None:
         write_whole(folder / ORDERS, json.dumps(asdict(self)))
@@ -67,6 +76,7 @@ class Findings:
     # since a config's cap on the length can settle it.
     varying_batches: Doubt | None = None
     evaluated: bool = False
+    changed_later: bool = False  # looking ahead met tensors of a new size
     world_size: int = 1
     out_of_memory_errors: int = 0
     steered_loaders: bool = False

@@ -82,6 +82,7 @@ class VirtualRunner:
             raise ProgramError(self.redacted(message), hint, first, self.redacted(first.last_line))
         if not self._has_answered:
             self._has_answered, attempt = True, self._explored(attempt, launch)
+            self._skip_what_showed_nothing(attempt)
         assert attempt.findings
         notes = self._notes(attempt, attempt.findings)
         return Observation(attempt.findings, notes, self.target, attempt.opened_config)
@@ -114,6 +115,12 @@ class VirtualRunner:
         else:
             return attempt
         return self._launch(words, files, timeout, **changes)
+
+    def _skip_what_showed_nothing(self, first: Attempt) -> None:
+        found = first.findings
+        assert found
+        if not (found.changed_later or found.notes.doubts or found.varying_batches):
+            self.orders = replace(self.orders, awaits_evaluation=found.evaluated, looks_ahead=False)
 
     def _make_room_for_nccl(self) -> None:
         self._has_ranks = True

@@ -7,6 +7,7 @@ from dataclasses import replace
 import torch
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from gpufit.core.units import MIB
 from gpufit.estimation.estimator import FURTHER_STEPS
 from gpufit.estimation.trace import Trace
 from gpufit.virtual_gpu.channel import channel
@@ -31,7 +32,7 @@ class History:
         self._steps_in_training = 0
         self._settled: Trace | None = None  # the answer, unless the program later needs more
         self._true_sizes: dict[int, int] = {}
-        self._peak = self._kept_until = 0
+        self._peak = self._kept_until = self._settled_tensors = 0
 
     def start_again(self) -> None:
         """What came before was an attempt that the program has given up."""
@@ -77,6 +78,7 @@ class History:
 
     def _settle(self, trace: Trace) -> None:
         self._settled, self._kept_until = trace, len(trace.events)
+        self._settled_tensors = len(trace.sizes)
         self._peak = meter.peak_since(self._restart or 0)
 
     @property
@@ -87,6 +89,12 @@ class History:
         first, second = self.steps.ends[:2]
         total = self._inputs_since(first.position, second.position)
         return total // max(second.passes - first.passes, 1)
+
+    @property
+    def has_changed_later(self) -> bool:
+        """Even below the peak, what is new may set the peak of another config."""
+        known, later = meter.sizes[: self._settled_tensors], meter.sizes[self._settled_tensors :]
+        return self._settled is None or max({*later} - {*known}, default=0) > MIB
 
     @property
     def evaluates_in_each_step(self) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 
+from gpufit.virtual_gpu.channel import channel
 from gpufit.virtual_gpu.device.meter import meter
 from gpufit.virtual_gpu.watch.history import History
 
@@ -19,7 +20,9 @@ LOOK_AHEAD_SECONDS = 2
 
 class Patience:
     def __init__(self, history: History, *, may_evaluate: bool, looks_ahead: bool) -> None:
-        self._history, self._may_evaluate, self._looks_ahead = history, may_evaluate, looks_ahead
+        self._history = history
+        self._may_evaluate = may_evaluate and channel.orders.awaits_evaluation
+        self._looks_ahead = looks_ahead and channel.orders.looks_ahead
         self._steps, self._tensors = len(history.steps), len(meter.sizes)
         self._began = time.process_time()
 

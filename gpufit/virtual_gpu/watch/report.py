@@ -27,6 +27,7 @@ def findings(ending: Ending, history: History, loaders: Loaders) -> Findings:
         input_shapes=history.variation.largest_inputs,
         varying_batches=history.variation.doubt(loaders.sources.values()),
         evaluated=_has_evaluated(history),
+        changed_later=history.has_changed_later,
         world_size=channel.world_size,
         out_of_memory_errors=history.out_of_memory_errors,
         steered_loaders=loaders.has_steered,
