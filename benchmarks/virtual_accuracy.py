@@ -1,8 +1,8 @@
 """Run others' measured training runs as ordinary scripts on the virtual GPU, and compare the peaks.
 
 It takes every grade A row of each source that published/programs.py restates, from ROWS and from
-the from_configs.jsonl beside it. It needs peft, bitsandbytes and torchvision. docs/virtual-gpu.md has
-the method and the results.
+the from_configs.jsonl beside it. It needs peft, bitsandbytes and torchvision.
+docs/virtual-gpu.md has the method and the results.
 """
 
 from __future__ import annotations
