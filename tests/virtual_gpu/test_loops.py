@@ -188,6 +188,19 @@ def test_weights_that_are_unfrozen_later_are_a_doubt(virtual):
     assert "Frozen weights may be trained later (see program.py:5)" in answer.doubts
 
 
+def test_dicts_with_attributes_may_be_configs_and_batches(virtual):
+    answer = virtual("""
+        class Fields(dict):
+            __getattr__ = dict.__getitem__
+        class Stream(torch.utils.data.IterableDataset):
+            __iter__ = lambda self: (Fields(x=torch.ones(8, 1024)) for _ in range(9))
+        model, batches = mlp(), iter(DataLoader(Stream(), None, collate_fn=lambda batch: batch))
+        model.config = Fields()
+        train(model, lambda: model(next(batches).x.cuda()).sum(), steps=5)
+    """)
+    assert answer.verdict == "fits", answer
+
+
 def test_a_single_step_is_a_doubt(virtual):
     answer = virtual("train(model := mlp(), lambda: model(rand(8, 1024)).sum(), steps=1)")
     assert "ended after one step" in answer.doubts

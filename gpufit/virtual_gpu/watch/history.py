@@ -43,9 +43,10 @@ class History:
     def note_model(self, model: torch.nn.Module) -> None:
         for module in model.modules():
             self.batch_norm |= isinstance(module, _BatchNorm)
-            for owner in (module, vars(module).get("config")):
-                if isinstance(getattr(owner, "layerdrop", None), float) and owner.layerdrop:  # type: ignore[union-attr]
-                    owner.layerdrop = 0.0  # type: ignore[union-attr]
+            config = vars(module).get("config")
+            for fields in (vars(module), getattr(config, "__dict__", {})):
+                if isinstance(fields.get("layerdrop"), float) and fields["layerdrop"]:
+                    fields["layerdrop"] = 0.0
                     channel.assume("Layers that are dropped at random were all kept.")
 
     def note_inputs(self) -> None:

@@ -149,24 +149,25 @@ def _numbers(sizes: Sizes) -> Sizes:
 def sizes_of(sample: Any, name: str = "") -> Sizes:
     if isinstance(sample, str | bytes):
         return {_TEXT + name: len(sample)}
-    if isinstance(shape := getattr(sample, "shape", None), tuple):
-        return {name: prod(shape)}
-    if hasattr(sample, "getbands"):  # an image of Pillow's
+    kind = type(sample)  # a dict with attributes may raise anything for a name that it lacks
+    if hasattr(kind, "shape"):
+        return {name: prod(sample.shape)}
+    if hasattr(kind, "getbands"):  # an image of Pillow's
         return {name: prod(sample.size)}
     if isinstance(sample, list) and all(isinstance(item, int | float) for item in sample[:9]):
         return {name: len(sample)}
     if isinstance(sample, Sequence):
         is_record = isinstance(sample, tuple) or not name
         parts = [(f"{name}.{at if is_record else ''}", item) for at, item in enumerate(sample)]
-    elif isinstance(sample, Mapping) or hasattr(sample, "items"):
+    elif isinstance(sample, Mapping) or hasattr(kind, "items"):
         parts = [(f"{name}.{key}", item) for key, item in sample.items()]
     else:
-        parts = [(f"{name}.{key}", getattr(sample, key)) for key in _fields(sample)]
+        parts = [(f"{name}.{key}", getattr(sample, key)) for key in _fields(kind)]
     sizes: Counter[str] = Counter()
     for inner, item in parts:
         sizes.update(sizes_of(item, inner))
     return dict(sizes)
 
 
-def _fields(record: Any) -> list[str]:
-    return list(getattr(record, "__dataclass_fields__", ()))
+def _fields(kind: type) -> list[str]:
+    return list(getattr(kind, "__dataclass_fields__", ()))

@@ -17,7 +17,7 @@ def may_evaluate(in_libraries: bool) -> bool:
     """Whether the user's code looks as if it does, or else the libraries that run its loop."""
     files = {frame.f_code.co_filename for frame in frames()}
     files = files if in_libraries else set(filter(is_own, files))
-    loaded = (vars(module).get("__file__") for module in list(sys.modules.values()) if module)
+    loaded = (getattr(one, "__dict__", {}).get("__file__") for one in list(sys.modules.values()))
     files.update(file for file in loaded if isinstance(file, str) and is_own(file))
     sources = ("".join(linecache.getlines(file)) for file in files if file.endswith(".py"))
     return any(map(_EVALUATES.search, sources))

@@ -234,9 +234,8 @@ class Watcher:
 
     def _doubt_unfreezing(self) -> None:
         weights = (weight for model in self._models for weight in model.parameters())
-        if not all(weight.requires_grad for weight in weights) and (
-            place := source.later_unfreezing()
-        ):
+        has_frozen = not all(weight.requires_grad for weight in weights)
+        if has_frozen and (place := source.later_unfreezing()):
             message = f"Frozen weights may be trained later (see {place}), which is not counted."
             channel.doubt(message, "adds")
 
