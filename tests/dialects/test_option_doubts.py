@@ -10,6 +10,7 @@ from tests.configs import describe, read
 TRAINER = {"per_device_train_batch_size": 2, "block_size": 128}
 TRL = {"model_name_or_path": "m", "output_dir": "o", "packing": False}
 AXOLOTL = {"base_model": "m", "micro_batch_size": 2, "sequence_len": 128}
+UNFUSED_LORA = {**AXOLOTL, "adapter": "lora", "lora_mlp_kernel": False}
 FACTORY = {"model_name_or_path": "m", "stage": "sft", "do_train": True}
 V1 = {"model": "m", "model_class": "llm", "cutoff_len": 128}
 
@@ -39,7 +40,7 @@ def test_a_plain_file_raises_no_doubt(content):
         (TRL, "reward_funcs", ["length"], "either"),
         (AXOLOTL, "use_eaft", True, "adds"),
         (AXOLOTL, "unfrozen_parameters", ["lm_head"], "saves"),
-        ({**AXOLOTL, "adapter": "lora"}, "unfrozen_parameters", ["lm_head"], "either"),
+        (UNFUSED_LORA, "unfrozen_parameters", ["lm_head"], "either"),
         (TRL, "block_size", 8192, "either"),
         (AXOLOTL, "plugins", ["axolotl.integrations.grokfast.GrokfastPlugin"], "either"),
         (AXOLOTL, "plugins", ["my_liger_fork.Plugin"], "either"),
