@@ -125,7 +125,7 @@ def settings_of(
         from_scratch=not _is_pretrained(config),
         accumulates=accumulates,
         batch_affects_results=contrastive_reason(config),
-        batch_warnings=_batch_warnings(keys) if accumulates else [],
+        batch_warnings=pass_size_warnings(keys) if accumulates else [],
     )
 
 
@@ -163,7 +163,7 @@ def _gpu_warnings(config: Config) -> list[str]:
     ]
 
 
-def _batch_warnings(keys: Keys) -> list[str]:
+def pass_size_warnings(keys: Keys) -> list[str]:
     batch = keys.name("micro_batch")
     if keys.of("global_batch") or re.search("micro|gpu|device", batch, re.I):
         return []

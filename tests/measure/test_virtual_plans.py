@@ -80,6 +80,7 @@ def test_a_plan_takes_one_start_and_its_text_fits_when_it_is_run_as_written(prog
         "amp": True,
     }
     saved = sum(change.saves_mib for change in result.changes)
+    assert not says(result, "is taken as the size of one forward pass")
     assert saved == result.before.required_mib - result.memory.required_mib
     assert sum("starting the program" in stage for stage in stages) == 1
     assert config.read_bytes() == before
@@ -116,6 +117,21 @@ def test_an_ignored_batch_leaves_nothing_that_fits_and_a_second_gpu_needs_no_cha
     assert says(small, "does not read batch_size")
     assert says(small, "does not read seq_len")
     assert (large.verdict, large.changes) == ("fits", [])
+
+
+def test_an_ignored_evaluation_batch_is_named_where_nothing_fits(program):
+    config = program({"batch_size": 1, "eval_batch_size": 1024}, EVALUATION, eval_batch_size=1024)
+    result = gpufit.optimize(config, run=RUN, target_vram=2000, dry_run=True)
+    assert result.verdict == "too_big"
+    assert says(result, "does not read eval_batch_size")
+
+
+def test_a_program_that_divides_its_batch_is_told_the_key_that_keeps_it(program):
+    config = program(BATCH, "train(c['batch_size'] // c['gradient_accumulation_steps'])")
+    result = gpufit.optimize(config, run=RUN, target_vram=2000, dry_run=True)
+    (change,) = result.changes
+    assert (change.key, change.affects, result.verdict) == ("batch_size", "experiment", "fits")
+    assert sum("--key global_batch=batch_size" in warning for warning in result.warnings) == 1
 
 
 def test_a_program_that_finds_its_own_batch_keeps_it(program):

@@ -91,6 +91,12 @@ def limits_of_lever(
             return
 
 
+def shows_pass_size(record: Record) -> bool:
+    """Whether a run settles if the file's batch is that of one pass, or of a whole step."""
+    is_of_one_pass = record.setup.settings.micro_batch in _input_rows(record)
+    return record.accumulation > 1 and (is_of_one_pass or _divides_batch(record))
+
+
 def failure_warning(start: Setup, edits: Mapping[KeyPath, object], error: ProgramError) -> str:
     values = [
         f"{_name(start, key)}: {spelled(None if new is REMOVE else new, 'unset')}"
@@ -130,9 +136,12 @@ def _step_sizes(record: Record) -> set[int]:
 
 def _divides_batch(record: Record) -> bool:
     """Whether the batch in the file is the whole step's, and each pass takes a share of it."""
-    rows = {shape[0] for shape in record.seen.findings.input_shapes if shape}
-    size = record.setup.settings.micro_batch
+    rows, size = _input_rows(record), record.setup.settings.micro_batch
     return size not in rows and max(size // record.accumulation, 1) in rows
+
+
+def _input_rows(record: Record) -> set[int]:
+    return {shape[0] for shape in record.seen.findings.input_shapes if shape}
 
 
 def _runs_alike(one: Record, other: Record) -> bool:

@@ -9,6 +9,7 @@ from dataclasses import replace
 from gpufit.config.step import Step
 from gpufit.core.assessment import Assessment
 from gpufit.dialects.dialect import Setup
+from gpufit.dialects.generic import pass_size_warnings
 from gpufit.dialects.load import checked
 from gpufit.measure.command import BATCH
 from gpufit.measure.virtual import effects, limits
@@ -53,7 +54,9 @@ def by_virtual_runs(job: Job, evaluator: VirtualEvaluator) -> Conclusion:
         warnings.append(f"Your command takes the batch too: give it {size} in place of {BATCH}.")
     conclusion = conclude(job, before, outcome, evaluator.assess if before.demand else None)
     result = conclusion.result
-    said = [*map(runner.redacted, warnings), *result.warnings]
+    is_settled = any(map(effects.shows_pass_size, evaluator.records))
+    needless = pass_size_warnings(job.setup.keys) if is_settled else []
+    said = [*map(runner.redacted, warnings), *(w for w in result.warnings if w not in needless)]
     return replace(conclusion, result=replace(result, warnings=said))
 
 
@@ -84,7 +87,7 @@ def _limits_of_first_batch(job: Job, evaluator: VirtualEvaluator) -> Iterator[Li
 
 def _limits(job: Job, evaluator: VirtualEvaluator, outcome: Outcome) -> Iterator[Limit]:
     start, plan = job.start(), outcome.plan
-    steps = plan.steps[len(start.steps) :] if plan else ()
+    steps = plan.steps[len(start.steps) :] if plan else _to_least_eval(start.setup, evaluator)
     yield from effects.limits_of_plan(evaluator, start.setup, steps)
     # Where the user loses something, it is worth a run to say which lever would have helped.
     insist = plan is None or any(step.affects == "experiment" for step in steps)
@@ -93,6 +96,13 @@ def _limits(job: Job, evaluator: VirtualEvaluator, outcome: Outcome) -> Iterator
     for step in _offered(job, start):
         if step.lever not in used:
             yield from effects.limits_of_lever(evaluator, start.setup, step, insist)
+
+
+def _to_least_eval(start: Setup, evaluator: VirtualEvaluator) -> tuple[Step, ...]:
+    """Where nothing fits, an evaluation batch that is not read may be why."""
+    sizes = batch.eval_sizes(start) if evaluator.sees_evaluation else []
+    step = batch.resize_eval(start, sizes[0]) if sizes else None
+    return (step,) if step else ()
 
 
 def _offered(job: Job, start: Plan) -> Iterator[Step]:
