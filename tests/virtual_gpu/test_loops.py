@@ -158,6 +158,23 @@ def test_all_of_an_evaluation_is_counted(virtual, before, after, least_mib):
     assert answer.findings.steered_loaders or "DataLoader" not in after
 
 
+@pytest.mark.parametrize(("clearing", "verdict"), [("kept.clear()", "fits"), ("", "unverified")])
+def test_sampling_that_is_stopped_is_a_doubt_unless_it_repeats_itself(virtual, clearing, verdict):
+    answer = virtual(f"""
+        sys.modules["gpufit.virtual_gpu.watch.evaluation"].MOST_TENSORS = 1000
+        model, kept = mlp(), []
+        train(model, lambda: model(rand(8, 1024)).sum(), steps=4)
+        model.eval()
+        while True:
+            with torch.no_grad():
+                for _ in range(10):
+                    kept.append(model(rand(64, 1024)))
+            {clearing}
+    """)
+    assert "The evaluation was stopped" in answer.notes
+    assert answer.verdict == verdict, answer
+
+
 def test_a_look_at_the_model_does_not_end_the_wait_for_an_evaluation(virtual):
     first = "with torch.no_grad(): model.eval()(rand(1, 1024)); model.train()"
     each_step = "next(count) % 200 or evaluate()"

@@ -26,6 +26,7 @@ class Evaluation:
         self._tables_read = guesses.tables_read
         self._growths: dict[Epoch, Growth] = {}
         self._cut: Growth | None = None  # of the loader that has just been ended
+        self._levels: set[int] = set()  # of the bytes kept between calls
         self._calls = self._quiet_calls = self._peak = self._batch_peak = self._kept = 0
 
     @property
@@ -39,7 +40,9 @@ class Evaluation:
             epoch.note_shapes(shapes_of(arguments))
         since, peak, kept = self.end, self._take_peak(), meter.requested
         is_quiet = peak <= self._peak + SMALL_RISE
-        is_steady = is_quiet and kept <= self._kept + SMALL_RISE
+        # Sampling builds up and lets go for each sample, so a rise to a former level is no growth.
+        is_steady = is_quiet and (kept <= self._kept + SMALL_RISE or kept in self._levels)
+        self._levels.add(kept)
         self._quiet_calls = self._quiet_calls + 1 if is_steady else 0
         if not is_quiet:
             self._peak = peak
