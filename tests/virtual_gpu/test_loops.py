@@ -292,6 +292,39 @@ def test_varying_lengths_without_a_loader_are_not_called_a_fit(virtual, lengths)
     assert "Batches vary" in answer.doubts
 
 
+def test_a_call_of_the_set_up_is_no_batch(virtual):
+    answer = virtual("""
+        model, judge = mlp(), mlp().requires_grad_(False)
+        style = judge(rand(1, 391, 1024)).mean()
+        train(model, lambda: judge(model(rand(8, 16, 1024))).sum() - style)
+    """)
+    assert answer.verdict == "fits"
+    assert answer.findings.input_shapes == ((8, 16, 1024),)
+
+
+def test_a_trial_at_full_length_does_not_vouch_for_the_batches(virtual):
+    answer = virtual("""
+        model, lengths = mlp(), iter([16] + [32] * 9000)
+        model(rand(8, 512, 1024))
+        train(model, lambda: model(rand(8, next(lengths), 1024)).sum())
+    """)
+    assert "Batches vary" in answer.doubts
+    assert answer.findings.input_shapes == ((8, 32, 1024),)
+
+
+@pytest.mark.parametrize(("length", "verdict"), [("4", "fits"), ("4 + index", "unverified")])
+def test_evaluation_batches_are_compared_but_not_with_what_follows(virtual, length, verdict):
+    answer = virtual(f"""
+        model = mlp()
+        train(model, lambda: model(rand(8, 1024)).sum(), steps=3)
+        with torch.no_grad():
+            for index, _ in enumerate(DataLoader(range(800), 8)):
+                model.eval()(rand(8, {length}, 1024))
+            model[0](rand(3, 1024))
+    """)
+    assert answer.verdict == verdict
+
+
 SIZING = """
 model, batch = mlp(), 1 << 21
 while True:

@@ -34,10 +34,10 @@ class Evaluation:
         """It may be no more than a look at the model's layers, or labels for the next step."""
         return not self._growths and self._calls <= FEW_CALLS
 
-    def note_call(self, arguments: Any, epoch: Epoch | None) -> None:
+    def note_call(self, module: object, arguments: Any, epoch: Epoch | None) -> None:
         self._scale_joined_outputs()
         if epoch and not epoch.trains:
-            epoch.note_shapes(shapes_of(arguments))
+            epoch.note_shapes(module, shapes_of(arguments))
         since, peak, kept = self.end, self._take_peak(), meter.requested
         is_quiet = peak <= self._peak + SMALL_RISE
         # Sampling builds up and lets go for each sample, so a rise to a former level is no growth.

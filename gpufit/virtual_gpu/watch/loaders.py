@@ -79,13 +79,16 @@ class Epoch:
     evaluates: bool = False
     is_in_a_for_loop: bool = True  # other code may count on the loader's length
     rest: Iterator[Any] | None = None  # of a stream
-    _shapes: dict[int, Any] = field(default_factory=dict)  # that the model got, by batch
+    _noted_batch: int | None = None
+    _shapes: dict[int, Any] = field(default_factory=dict)  # that each module got first
 
-    def note_shapes(self, shapes: tuple[tuple[int, ...], ...]) -> None:
+    def note_shapes(self, module: object, shapes: tuple[tuple[int, ...], ...]) -> None:
         """Called in an evaluation. The last batch may well be smaller."""
+        if self._noted_batch == self.batches:
+            return
+        self._noted_batch = self.batches
         is_last = self.batches + 1 >= (self.length or inf)
-        first = self._shapes.setdefault(self.batches, shapes)
-        if not is_last and first != next(iter(self._shapes.values())):
+        if not is_last and shapes != self._shapes.setdefault(id(module), shapes):
             self.source.has_larger_batches |= not self.source.has_met_the_longest
 
 

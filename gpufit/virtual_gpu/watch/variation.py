@@ -27,21 +27,35 @@ class Variation:
         self.start_again()
 
     def start_again(self) -> None:
-        self.largest_inputs: Shapes = ()
         self.differs_inside = False
-        self._inputs: dict[int, set[Shapes]] = defaultdict(set)  # of each module's first call
+        self._leading: list[Shapes] = []  # of each pass's first call
+        # All calls before the first backward pass, of which some may belong to the set-up.
+        self._opening: dict[int, list[Shapes]] = defaultdict(list)
+        self._is_opening = True
+        self._inputs: dict[int, set[Shapes]] = defaultdict(set)  # of each module's first call later
         self._called: set[int] = set()
         self._signature: list[Hashable] = []
         self._first_block = 0
         self._passes: dict[Hashable, list[int]] = {}  # the sizes of the first of each kind
 
+    @property
+    def largest_inputs(self) -> Shapes:
+        """Of a training batch. The very first call may be a trial on made-up input."""
+        module, calls = next(iter(self._opening.items()), (None, []))
+        may_be_set_up = len(set(calls)) > 1 or (bool(calls) and module not in self._inputs)
+        batches = self._leading[1:] if may_be_set_up and self._inputs else self._leading
+        return max(batches, key=_elements, default=())
+
     def note_call(self, module: torch.nn.Module, arguments: Any, is_steered: bool) -> None:
         tensors, shapes = _inputs(arguments), shapes_of(arguments)
-        if not self._called and _elements(shapes) > _elements(self.largest_inputs):
-            self.largest_inputs = shapes
+        if not self._called:
+            self._leading.append(shapes)
+        if self._is_opening:
+            self._opening[id(module)].append(shapes)
+        elif id(module) not in self._called:
+            self._inputs[id(module)].add(shapes)
         if id(module) not in self._called:
             self._called.add(id(module))
-            self._inputs[id(module)].add(shapes)
             self._signature += [shapes, *(map(_used_elements, tensors) if is_steered else ())]
 
     def begin_pass(self) -> None:
@@ -53,13 +67,14 @@ class Variation:
             sizes = meter.sizes[self._first_block :]
             first = self._passes.setdefault((*self._signature, len(sizes)), sizes)
             self.differs_inside |= _differ(first, sizes)
-        self._called, self._signature = set(), []
+        self._called, self._signature, self._is_opening = set(), [], False
         self.begin_pass()
 
     def doubt(self, sources: Collection[Source]) -> Doubt | None:
         """Returns the doubt that batches may grow, unless the longest are known to have run."""
-        shapes = max((len(_without_batch(seen)) for seen in self._inputs.values()), default=0)
-        batches = max((len(seen) for seen in self._inputs.values()), default=0)
+        inputs = self._inputs_by_module()
+        shapes = max((len(_without_batch(seen)) for seen in inputs), default=0)
+        batches = max((len(seen) for seen in inputs), default=0)
         steered = [source for source in sources if source.trains and source.order]
         # The first dimension may be the length. But an epoch's last batch is often smaller.
         are_all_full = any(len({*map(len, source.served)}) == 1 for source in steered)
@@ -70,6 +85,14 @@ class Variation:
         if (varies and not is_explained) or any(source.may_hold_more for source in sources):
             return Doubt(_VARYING.format(_spelled(self.largest_inputs)), "adds")
         return None
+
+    def _inputs_by_module(self) -> list[set[Shapes]]:
+        """The first pass adds a shape only if none of its calls is like those of later passes."""
+        inputs = {module: set(seen) for module, seen in self._inputs.items()}
+        for module, calls in self._opening.items():
+            if inputs.setdefault(module, set()).isdisjoint(calls):
+                inputs[module].add(calls[0])
+        return list(inputs.values())
 
 
 _VARYING = (

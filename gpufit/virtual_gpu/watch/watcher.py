@@ -58,7 +58,7 @@ class Watcher:
             self._meet(module)
         call = id(module), module.training, torch.is_grad_enabled()
         if self._is_evaluation(module, call):
-            self._evaluate(arguments)
+            self._evaluate(module, arguments)
             return
         # A loss is a module too, and is never put in eval mode.
         is_training = module.training and torch.is_grad_enabled()
@@ -183,11 +183,11 @@ class Watcher:
         is_under_way = self._evaluation is not None
         return is_new or is_under_way or (not module.training and self.history.steps.trains(module))
 
-    def _evaluate(self, arguments: Any) -> None:
+    def _evaluate(self, module: torch.nn.Module, arguments: Any) -> None:
         if self._evaluation is None:
             self._evaluation = Evaluation()
             channel.show_progress("Evaluating")
-        self._evaluation.note_call(arguments, self.loaders.latest)
+        self._evaluation.note_call(module, arguments, self.loaders.latest)
         if self.is_done and self._evaluation.is_too_long():
             self.stop()
 
