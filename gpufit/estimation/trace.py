@@ -78,6 +78,7 @@ class Trace:
     batch_norm: bool = False  # the model normalises over the samples of a batch
     last_step: int = 0  # the position in `events` where the last optimizer step begins
     evaluation: int | None = None  # and where the evaluation does
+    evaluation_end: int | None = None  # where training may go on after it
 
     def continued(self, steps: int) -> Trace:
         """With its last step run `steps` more times, since free blocks take a while to settle.

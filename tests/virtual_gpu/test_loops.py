@@ -2,6 +2,8 @@
 
 import pytest
 
+from gpufit.measure.virtual.scaling import scaled
+
 WEIGHTS_MIB = 16  # of mlp()
 
 
@@ -323,6 +325,20 @@ def test_evaluation_batches_are_compared_but_not_with_what_follows(virtual, leng
             model[0](rand(3, 1024))
     """)
     assert answer.verdict == verdict
+
+
+def test_training_that_follows_an_evaluation_does_not_scale_with_its_batch(virtual):
+    answer = virtual("""
+        model, kept = mlp(), []
+        for epoch in range(9):
+            train(model.train(), lambda: model(rand(1 << 16, 1024)).sum(), steps=3)
+            with torch.no_grad():
+                for _ in DataLoader(range(4)):
+                    kept.append(model.eval()(rand(8, 1024)))
+    """)
+    trace = answer.findings.trace
+    assert trace.evaluation < trace.evaluation_end < len(trace.events)
+    assert scaled(trace, training=1 / 8, evaluation=1).peak_bytes() < trace.peak_bytes() / 4
 
 
 SIZING = """

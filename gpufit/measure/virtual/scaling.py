@@ -16,7 +16,8 @@ def scaled(trace: Trace, training: float, evaluation: float, *, gradients: bool 
     """
     least, factors = min(training, evaluation), {}
     if trace.evaluation is not None and trace.evaluation > trace.last_step:
-        factors = dict.fromkeys(trace.events[trace.evaluation :], evaluation)
+        evaluating = trace.events[trace.evaluation : trace.evaluation_end]
+        factors = dict.fromkeys(_passing(evaluating), evaluation)
         factors |= dict.fromkeys(last_step_of(trace), training)
     sizes = [
         max(int(size * factors.get(block, least)), 1) if use in _GROWS_WITH_THE_BATCH else size
@@ -30,9 +31,12 @@ def scaled(trace: Trace, training: float, evaluation: float, *, gradients: bool 
 def last_step_of(trace: Trace) -> list[int]:
     """Returns the blocks that the last step allocates and frees. Others may be an evaluation's."""
     end = trace.evaluation if (trace.evaluation or 0) > trace.last_step else None
-    step = trace.events[trace.last_step : end]
-    freed = {~event for event in step if event < 0}
-    return [event for event in step if event in freed]
+    return _passing(trace.events[trace.last_step : end])
+
+
+def _passing(events: list[int]) -> list[int]:
+    freed = {~event for event in events if event < 0}
+    return [event for event in events if event in freed]
 
 
 def with_waiting_inputs(trace: Trace, micro_batches: int) -> Trace:
@@ -46,4 +50,5 @@ def with_waiting_inputs(trace: Trace, micro_batches: int) -> Trace:
         events=[len(trace.sizes), *trace.events],
         last_step=trace.last_step + 1,
         evaluation=trace.evaluation and trace.evaluation + 1,
+        evaluation_end=trace.evaluation_end and trace.evaluation_end + 1,
     )

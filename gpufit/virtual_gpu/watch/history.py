@@ -125,8 +125,8 @@ class History:
             trace = trace.continued(FURTHER_STEPS)
         sizes = [self._true_sizes.get(block, size) for block, size in enumerate(meter.sizes)]
         trace = replace(trace, sizes=sizes, categories=meter.categories.copy())
-        if self.later_evaluation is not None:
-            trace = replace(trace, evaluation=self.later_evaluation.start)
+        if later := self.later_evaluation:
+            trace = replace(trace, evaluation=later.start, evaluation_end=later.end)
         else:
             for evaluation in self._before_the_steps:
                 events = meter.events[evaluation.start : evaluation.end]

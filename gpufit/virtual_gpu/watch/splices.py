@@ -24,6 +24,7 @@ def after_recovery(trace: Trace, failure: int, first_step: int) -> Trace:
         events=survivors + events[start:],
         last_step=max(trace.last_step - shift, 0),
         evaluation=trace.evaluation and trace.evaluation - shift,
+        evaluation_end=trace.evaluation_end and trace.evaluation_end - shift,
     )
 
 
