@@ -134,6 +134,12 @@ class Trace:
         return peak
 
 
+def passing(events: list[int]) -> list[int]:
+    """The events of the blocks that are both allocated and freed within these."""
+    present = set(events)
+    return [event for event in events if ~event in present]
+
+
 def at_batch(batch: int, known: dict[int, Trace]) -> Trace | None:
     """Derive the trace at `batch` from those at two other sizes, or None if they do not allow it.
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from gpufit.estimation.trace import Trace
+from gpufit.estimation.trace import Trace, passing
 
 _GROWS_WITH_THE_BATCH = ("activations", "logits", "inputs", "workspace")
 
@@ -17,7 +17,7 @@ def scaled(trace: Trace, training: float, evaluation: float, *, gradients: bool 
     least, factors = min(training, evaluation), {}
     if trace.evaluation is not None and trace.evaluation > trace.last_step:
         evaluating = trace.events[trace.evaluation : trace.evaluation_end]
-        factors = dict.fromkeys(_passing(evaluating), evaluation)
+        factors = dict.fromkeys(passing(evaluating), evaluation)
         factors |= dict.fromkeys(last_step_of(trace), training)
     sizes = [
         max(int(size * factors.get(block, least)), 1) if use in _GROWS_WITH_THE_BATCH else size
@@ -31,12 +31,7 @@ def scaled(trace: Trace, training: float, evaluation: float, *, gradients: bool 
 def last_step_of(trace: Trace) -> list[int]:
     """Returns the blocks that the last step allocates and frees. Others may be an evaluation's."""
     end = trace.evaluation if (trace.evaluation or 0) > trace.last_step else None
-    return _passing(trace.events[trace.last_step : end])
-
-
-def _passing(events: list[int]) -> list[int]:
-    freed = {~event for event in events if event < 0}
-    return [event for event in events if event in freed]
+    return [event for event in passing(trace.events[trace.last_step : end]) if event >= 0]
 
 
 def with_waiting_inputs(trace: Trace, micro_batches: int) -> Trace:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from itertools import accumulate
 
-from gpufit.estimation.trace import Trace
+from gpufit.estimation.trace import Trace, passing
 
 
 def after_recovery(trace: Trace, failure: int, first_step: int) -> Trace:
@@ -30,11 +30,8 @@ def after_recovery(trace: Trace, failure: int, first_step: int) -> Trace:
 
 def with_evaluation(trace: Trace, events: list[int]) -> Trace:
     """Followed by what came and went in an earlier evaluation, which met no optimizer state."""
-    present = set(events)
-    passing = [event for event in events if ~event in present]
-    return replace(
-        trace, events=trace.events + passing, evaluation=trace.evaluation or len(trace.events)
-    )
+    start = trace.evaluation or len(trace.events)
+    return replace(trace, events=trace.events + passing(events), evaluation=start)
 
 
 def compact(trace: Trace) -> Trace:

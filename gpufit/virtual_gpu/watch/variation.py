@@ -52,11 +52,12 @@ class Variation:
             self._leading.append(shapes)
         if self._is_opening:
             self._opening[id(module)].append(shapes)
-        elif id(module) not in self._called:
+        if id(module) in self._called:
+            return
+        self._called.add(id(module))
+        self._signature += [shapes, *(map(_used_elements, tensors) if is_steered else ())]
+        if not self._is_opening:
             self._inputs[id(module)].add(shapes)
-        if id(module) not in self._called:
-            self._called.add(id(module))
-            self._signature += [shapes, *(map(_used_elements, tensors) if is_steered else ())]
 
     def begin_pass(self) -> None:
         self._first_block = len(meter.sizes)
