@@ -98,7 +98,7 @@ def check(kind: str, raw: bytes) -> None:
         document = parse_document(raw, Path(f"a.{kind}"))
     except GpufitError:
         return
-    text, root = document.text, document._editor.root
+    text, root = document.text, document.parsed.root
     theirs = independent(kind, text)
     if theirs is not UNREAD and "Tagged(" not in repr(document.data) and not DISPUTED.search(text):
         assert same(theirs, document.data), "the data differ"

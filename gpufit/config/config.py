@@ -75,6 +75,11 @@ class Config:
             return self.link.document, self.link.inside(key)
         return self.document, key
 
+    def can_write(self, key: KeyPath) -> bool:
+        """Whether there is a place for the key. Code takes only the arguments that it has."""
+        document, inner = self.home(key)
+        return document.parsed.can_write(inner)
+
     def has(self, *keys: Key) -> bool:
         """Whether any of the keys is written, even with no value."""
         return any(follow(self.data, key_path(key))[1] is not ABSENT for key in keys)
@@ -148,8 +153,8 @@ class Config:
 
     def error(self, key: Key | None, message: str, hint: str) -> GpufitError:
         document, inner = self.home(key_path(key or ()))
-        line = document.line(inner) if inner else None
-        return GpufitError(message, hint, file=document.path, line=line)
+        file, line = document.place(inner) if inner else (document.path, None)
+        return GpufitError(message, hint, file=file, line=line)
 
     def deferral(self, key: Key | None, message: str, hint: str) -> DeferredError:
         located = self.error(key, message, hint)

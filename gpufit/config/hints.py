@@ -1,4 +1,4 @@
-"""What the user adds to a config's reading: --set, --key, --dialect and --workload."""
+"""What the user adds to a config's reading: --set, --key, --dialect, --line and --workload."""
 
 from __future__ import annotations
 
@@ -32,6 +32,9 @@ FACTS: dict[str, type | tuple[str, ...]] = {
     "dtype": tuple(DTYPE_NAMES),
     "attention": get_args(Attention),
     "trainer": ("sft", "dpo", "kto", "orpo", "cpo", "reward", "grpo"),  # of TRL
+    "micro_batch": int,  # these three, where a script works them out
+    "accumulation": int,
+    "eval_batch": int,
     "seq_len": int,
     "target_len": int,
     "image_size": int,
@@ -50,6 +53,7 @@ class Hints:
     keys: Mapping[str, KeyPath] = field(default_factory=dict)
     dialect: str | None = None
     workload: str | None = None
+    line: int | None = None  # of the training run, in a script that has several
     by_buckets: bool = False  # --buckets gives the lengths, so the file's own says nothing
 
     @classmethod
@@ -59,6 +63,7 @@ class Hints:
         keys: Mapping[str, str] | None,
         dialect: str | None = None,
         workload: str | None = None,
+        line: int | None = None,
     ) -> Hints:
         values, keys = values or {}, keys or {}
         for name in values:
@@ -70,7 +75,8 @@ class Hints:
                 f'--workload is "{workload}"', "Write it as module:function or file.py:function."
             )
         facts = {name: _fact(name, str(value)) for name, value in values.items()}
-        return cls(facts, {name: key_path(key) for name, key in keys.items()}, dialect, workload)
+        paths = {name: key_path(key) for name, key in keys.items()}
+        return cls(facts, paths, dialect, workload, line)
 
 
 def key_path(key: str | KeyPath) -> KeyPath:

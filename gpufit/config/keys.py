@@ -8,7 +8,7 @@ from typing import Any
 
 from gpufit.config.config import Config, Key
 from gpufit.config.hints import key_path
-from gpufit.documents import KeyPath, dotted
+from gpufit.documents import Computed, KeyPath, dotted
 
 
 @dataclass(frozen=True)
@@ -58,10 +58,15 @@ class Keys:
         return self.stated.get(setting)
 
     def slot(self, setting: str) -> KeyPath | None:
-        """Returns the key under which a setting can be written. An expression stays as it is."""
-        if setting in self.read_only or self.config.is_deferred(self.of(setting)):
+        """Returns the key under which a setting can be written.
+
+        An expression stays as it is, unless it is code whose result --set gives.
+        """
+        key, config = self._stated_or_new(setting), self.config
+        is_settled = isinstance(config.get(key), Computed) and setting in config.hints.facts
+        if setting in self.read_only or (config.is_deferred(key) and not is_settled):
             return None
-        return self._stated_or_new(setting)
+        return key if key and config.can_write(key) else None
 
     def name(self, setting: str) -> str:
         """Returns the name by which the user knows a setting."""

@@ -1,10 +1,11 @@
-"""Read a JSON, YAML or TOML config, and edit it without disturbing any other byte."""
+"""Read a config, a script or a command, and edit it without disturbing any other byte."""
 
 from gpufit.documents.document import Document, parse_document, read_document
-from gpufit.documents.values import REMOVE, KeyPath, Tagged, dotted, with_changes
+from gpufit.documents.values import REMOVE, Computed, KeyPath, Tagged, dotted, with_changes
 
 __all__ = [
     "REMOVE",
+    "Computed",
     "Document",
     "KeyPath",
     "Tagged",

@@ -1,12 +1,18 @@
-"""What the formats share: one change as a splice, and collections written in brackets."""
+"""What JSON, YAML and TOML share: one change as a splice, and collections written in brackets."""
 
 from __future__ import annotations
 
 import re
-from abc import ABC, abstractmethod
+from abc import abstractmethod
+from collections.abc import Mapping
 from functools import cached_property
+from itertools import starmap, takewhile
 from typing import ClassVar
 
+from gpufit.core.errors import GpufitError
+from gpufit.documents.merging import merged
+from gpufit.documents.parsed import Parsed
+from gpufit.documents.spelling import QUOTES, like_quoted
 from gpufit.documents.text import (
     indentation,
     insert,
@@ -17,7 +23,7 @@ from gpufit.documents.text import (
     starts_line,
 )
 from gpufit.documents.tree import Entry, Node
-from gpufit.documents.values import REMOVE, KeyPath
+from gpufit.documents.values import REMOVE, KeyPath, differences, with_changes
 
 _COMMENT = r"(?:#|//)[^\r\n]*|/\*(?s:.*?)\*/"
 GAP = re.compile(rf"(?:\s+|{_COMMENT})*")
@@ -26,9 +32,11 @@ GAP = re.compile(rf"(?:\s+|{_COMMENT})*")
 _REST_OF_LINE = re.compile(rf"(?:[ \t]+|{_COMMENT})*")
 _COMMA = re.compile(r"[ \t]*,[ \t]*")
 _COLON = re.compile(r" ?[:=] ?")
+# Beyond one splice a change: those that keep the old value at each alias of a changed anchor.
+_MAX_EXTRA_SPLICES = 200
 
 
-class Editor(ABC):
+class Editor(Parsed):
     """A parsed text. Each kind of change returns a new text, which has to be parsed anew."""
 
     default_colon: ClassVar[str] = ": "
@@ -36,6 +44,7 @@ class Editor(ABC):
     def __init__(self, text: str, root: Node) -> None:
         self.text = text
         self.root = root
+        self.data = root.value
 
     @abstractmethod
     def reparse(self, text: str) -> Editor:
@@ -48,6 +57,46 @@ class Editor(ABC):
     @abstractmethod
     def spell_scalar(self, value: object, parent: Node, old: Node | None = None) -> str:
         """A scalar for a place in `parent`, in the form of the one it replaces."""
+
+    def position(self, key: KeyPath) -> int | None:
+        entry = self.root.find(key)
+        return entry.start if entry else None
+
+    def overridden_position(self, key: KeyPath) -> int | None:
+        entry = self.root.overridden(key)
+        return entry.start if entry else None
+
+    def edited(self, changes: Mapping[KeyPath, object]) -> Editor:
+        """Each round splices in values that are not yet as wanted, and parses the text again."""
+        formed = {key: self._in_old_form(key, value) for key, value in changes.items()}
+        wanted = with_changes(self.data, formed)
+        editor, steps = self, list(differences(self.data, wanted))
+        splices_left = len(steps) + _MAX_EXTRA_SPLICES
+        while steps:
+            together = list(takewhile(editor.stands_alone, steps)) or steps[:1]
+            if len(together) > splices_left:
+                raise self.refusal(next(iter(changes)))
+            text, splices = merged(editor.text, starmap(editor.change, together))
+            editor = self._read_back(text, editor, together[0][0])
+            splices_left -= splices
+            steps = list(differences(editor.data, wanted))
+        return editor
+
+    def _in_old_form(self, key: KeyPath, value: object) -> object:
+        entry = self.root.find(key)
+        if entry is None or not isinstance(entry.node.value, str):
+            return value
+        is_quoted = self.source(entry.node).startswith(QUOTES)
+        return like_quoted(entry.node.value, value) if is_quoted else value
+
+    def _read_back(self, text: str, editor: Editor, key: KeyPath) -> Editor:
+        try:
+            changed = editor.reparse(text)
+        except GpufitError:
+            raise self.refusal(key) from None
+        if text == editor.text or not isinstance(changed.root.value, dict):
+            raise self.refusal(key)
+        return changed
 
     def change(self, key: KeyPath, value: object) -> str:
         """Set, add or remove one item of a collection that exists."""

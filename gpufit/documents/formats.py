@@ -4,31 +4,59 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from importlib import import_module
+from pathlib import Path
 
 from gpufit.core.errors import GpufitError
 from gpufit.documents.editor import GAP, Editor
 from gpufit.documents.json_format import JsonEditor
+from gpufit.documents.parsed import Parsed
 from gpufit.documents.text import LINE_START, line_number, skip
 from gpufit.documents.tree import no_settings
 
 Parser = Callable[[str], Editor]
 
+# The modules that read code, by extension. Each has a `parse(text, path, line)`.
+CODE_FORMATS = {
+    **dict.fromkeys(".sh .bash .zsh .slurm .sbatch .sl .job .pbs".split(), "shell"),
+    ".py": "python",
+    ".ipynb": "notebook",
+}
+
+_DATA_FORMATS = (".json", ".jsonc", ".toml", ".yaml", ".yml")
+_SHELL_START = re.compile(r"\s*(#![^\r\n]*\b(ba|z|da|k)?sh\b|#SBATCH\b)")
+_PYTHON_START = re.compile(r"#![^\r\n]*\bpython")
 _CONFLICT = re.compile(rf"{LINE_START}(<{{7}}|>{{7}})(?!\S)")
 _PYTHON = re.compile(rf"{LINE_START}(import \w|from [\w.]+ import |def \w+\(|class \w+[(:])")
 _PASTED_SPACE = re.compile(rf"(?:{LINE_START}|[:=]) *[\xa0\udca0]")  # also as a Windows-1252 byte
 _TOML_START = re.compile(r"""\[\[?[\w"'. -]+\]\]?[ \t]*[#\r\n]|[\w"'. \t-]+=""")
 
 
-def parse(text: str, suffix: str) -> Editor:
+def parse(text: str, path: Path, line: int | None) -> Parsed:
     """The text, parsed in the format that its extension or its start suggests."""
-    if suffix == ".py":
-        raise _python_file()
     if conflict := _CONFLICT.search(text):
         raise GpufitError(
             "the file has git conflict markers",
             "Resolve the merge conflict and try again.",
             line=line_number(text, conflict.start()),
         )
+    if language := language_of(text, path):
+        parsed: Parsed = import_module(f"gpufit.documents.{language}").parse(text, path, line)
+        return parsed
+    return _parse_data(text, path.suffix.lower())
+
+
+def language_of(text: str, path: Path) -> str | None:
+    """The module that reads this code, or None for JSON, YAML and TOML."""
+    suffix = path.suffix.lower()
+    if suffix in CODE_FORMATS or suffix in _DATA_FORMATS:
+        return CODE_FORMATS.get(suffix)
+    if _SHELL_START.match(text):
+        return "shell"
+    return "python" if _PYTHON_START.match(text) else None
+
+
+def _parse_data(text: str, suffix: str) -> Editor:
     start = skip(GAP, text, 0)
     if start == len(text):
         raise no_settings()
@@ -98,7 +126,4 @@ def _require_mapping(editor: Editor) -> Editor:
 
 
 def _python_file() -> GpufitError:
-    return GpufitError(
-        "the file is Python code, and a config is never run",
-        "Give a JSON, YAML or TOML file with the training settings.",
-    )
+    return GpufitError("the file is Python code, but is not named so", "Rename it to end in .py.")

@@ -32,6 +32,16 @@ class Tagged:
         return f"{self.tag} {self.value}".rstrip()
 
 
+@dataclass(frozen=True)
+class Computed(Tagged):
+    """A value that only running the code could give, as in `Computed(value="$(nproc)")`."""
+
+    tag: str = ""
+
+    def __str__(self) -> str:
+        return self.value
+
+
 def dotted(key: KeyPath) -> str:
     return ".".join(str(part) for part in key)
 

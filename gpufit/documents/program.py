@@ -1,0 +1,30 @@
+"""What a script or a command shows of its program, beyond the values of the settings."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from gpufit.core.doubts import Doubt
+
+
+@dataclass(frozen=True)
+class Launch:
+    """How a command starts its processes. `keys` are the launcher's options, such as --nnodes."""
+
+    keys: frozenset[str] = frozenset()
+    processes: int | None = 1  # None where only a run could tell
+    # The values of those keys that start one process.
+    on_one_gpu: Mapping[str, object] = field(default_factory=dict)
+    accumulation_key: str | None = None  # where the launcher repeats the program's accumulation
+
+
+@dataclass(frozen=True)
+class Program:
+    framework: str | None = None  # the dialect's name, where the code leaves no doubt about it
+    facts: Mapping[str, object] = field(default_factory=dict)  # as --set names them
+    assumptions: Sequence[str] = ()
+    doubts: Sequence[Doubt] = ()  # about what cannot be known without running it
+    launch: Launch = Launch()
+    config_key: str | None = None  # names a file whose settings lie under the command's own
+    folder: str = ""  # that the program is started in, if the script moves there
