@@ -11,6 +11,7 @@ from gpufit.config.hints import Hints
 from gpufit.core.errors import GpufitError
 from gpufit.core.results import Estimate
 from gpufit.devices import Target
+from gpufit.devices.oom_message import OomSource
 from gpufit.devices.targets import OneGpu, SeveralGpus, TargetOptions
 from gpufit.dialects.load import checked, load_setup, with_model
 from gpufit.estimation.evaluator import Progress, TraceEvaluator, tracing
@@ -32,6 +33,7 @@ def estimate(  # type: ignore[misc]  # it names the options
     gpu: OneGpu | SeveralGpus = None,
     device: int | str | None = None,
     memory_fraction: float | None = None,
+    error: OomSource | None = None,
     values: Mapping[str, object] | None = None,
     keys: Mapping[str, str] | None = None,
     dialect: str | None = None,
@@ -48,10 +50,11 @@ def estimate(  # type: ignore[misc]  # it names the options
 
     The arguments are the command's options; `values` is --set and `keys` is --key. With
     `virtual`, `config` is a script or the words of a command. `progress` is called with a line
-    of text before each trace, and at each stage of a virtual run.
+    of text before each trace, and at each stage of a virtual run. `error` is an
+    out-of-memory message: its text, the path of a log, or the exception itself.
     """
     hints = Hints.parse(values, keys, dialect, workload)
-    choice = TargetOptions(target_vram, gpu, device, memory_fraction)
+    choice = TargetOptions(target_vram, gpu, device, memory_fraction, error)
     options = VirtualOptions(online, num_gpus, timeout, models_dir, progress)
     if virtual and run is not None:
         raise GpufitError("--virtual and --run each name what to run", "Drop one.")

@@ -12,6 +12,7 @@ from gpufit.config.hints import Hints, check_name
 from gpufit.core.errors import GpufitError, UnsupportedError
 from gpufit.core.results import Optimization, Trial
 from gpufit.devices import Target
+from gpufit.devices.oom_message import OomSource
 from gpufit.devices.targets import OneGpu, SeveralGpus, TargetOptions
 from gpufit.dialects.load import checked, load_setup, with_model
 from gpufit.estimation.evaluator import Progress, TraceEvaluator, tracing
@@ -42,6 +43,7 @@ def optimize(  # type: ignore[misc]  # it names the options
     gpu: OneGpu | SeveralGpus = None,
     device: int | str | None = None,
     memory_fraction: float | None = None,
+    error: OomSource | None = None,
     values: Mapping[str, object] | None = None,
     keys: Mapping[str, str] | None = None,
     dialect: str | None = None,
@@ -88,7 +90,7 @@ def optimize(  # type: ignore[misc]  # it names the options
     bins = parse_buckets(buckets, sample_rate, ratio, search)
     setup = load_setup(config, Hints.parse(values, keys, dialect, workload), project.hints)
     setup = setup if is_virtual else checked(setup)  # a program may work its batch out by itself
-    choice = TargetOptions(target_vram, gpu, device, memory_fraction)
+    choice = TargetOptions(target_vram, gpu, device, memory_fraction, error)
     targets, place = choice.for_trials() if search else (choice.targets(), None)
     old = setup.config.document
     paths = output_paths(old.path, output, [target.slug for target in targets])
@@ -105,8 +107,8 @@ def optimize(  # type: ignore[misc]  # it names the options
 
             try:
                 return by_virtual_runs(job, virtual), virtual.footprint_for
-            except UnsupportedError as error:
-                job = replace(job, target=target.with_warning(error.message))
+            except UnsupportedError as unsupported:
+                job = replace(job, target=target.with_warning(unsupported.message))
         traces = TraceEvaluator(job.target, estimator)
         return by_traces_or_trials(job, traces, virtual), traces.footprint_for
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from gpufit.config.hints import Hints
 from gpufit.core.results import SearchResult, Trial
+from gpufit.devices.oom_message import OomSource
 from gpufit.devices.targets import NoGpuError, TargetOptions
 from gpufit.dialects.load import checked, load_setup, with_model
 from gpufit.estimation.evaluator import Progress, TraceEvaluator, tracing
@@ -28,6 +29,7 @@ def search(
     gpu: str | Path | None = None,
     device: int | str | None = None,
     memory_fraction: float | None = None,
+    error: OomSource | None = None,
     values: Mapping[str, object] | None = None,
     keys: Mapping[str, str] | None = None,
     dialect: str | None = None,
@@ -50,7 +52,7 @@ def search(
     bins = parse_buckets(buckets, sample_rate, ratio, options)
     hints = replace(Hints.parse(values, keys, dialect, workload), by_buckets=bool(bins))
     setup = checked(load_setup(config, hints, project_choices(config).hints))
-    choice, measures = TargetOptions(target_vram, gpu, device, memory_fraction), True
+    choice, measures = TargetOptions(target_vram, gpu, device, memory_fraction, error), True
     try:
         (target,), place = choice.for_trials()
     except NoGpuError:

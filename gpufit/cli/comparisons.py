@@ -7,6 +7,8 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from gpufit.cli import render
+from gpufit.cli.failures import say_error
+from gpufit.cli.matrix import FailedRow, Row, estimated, failed
 from gpufit.cli.output import Piece, say, say_wrapped
 from gpufit.cli.plans import changed_key
 from gpufit.cli.tables import header, say_grid
@@ -16,26 +18,33 @@ if TYPE_CHECKING:
     from gpufit import Change, Estimate, Memory, Optimization
 
 
-def show_matrix(by_config: Sequence[Sequence[Estimate]]) -> None:
+def show_matrix(rows: Sequence[Row]) -> None:
     """A row for each config. Assumptions are left to `estimate` of a single one."""
-    first, results = by_config[0], [result for row in by_config for result in row]
-    rows = [header("MiB required", *(r.target for r in first)), _budgets(first)]
-    rows += [[render.subject(row[0]), *map(_cell, row)] for row in by_config]
-    say_grid(rows)
+    by_config, results = estimated(rows), [result for row in estimated(rows) for result in row]
+    if results:
+        first = by_config[0]
+        heading = header("MiB required", *(result.target for result in first))
+        say_grid([heading, _budgets(first), *map(_matrix_row, rows)])
+        bases = ", ".join(sorted({result.basis for result in results if result.memory}))
+        fitting = sum(result.verdict == "fits" for result in results)
+        say()
+        say(f"{fitting} of {len(rows) * len(first)} fit", f" ({bases})." if bases else ".")
     warnings = [
-        f"{row[0].config}: {text}" if len(by_config) > 1 else text
+        f"{row[0].config}: {text}" if len(rows) > 1 else text
         for row in by_config
         for text in _grouped_by_gpu((result.target, result.warnings) for result in row)
     ]
-    bases = {result.basis for result in results if result.memory}
-    say()
-    fitting = sum(result.verdict == "fits" for result in results)
-    basis = f" ({', '.join(sorted(bases))})" if bases else ""
-    say(f"{fitting} of {len(results)} fit{basis}.")
-    assumed = (
-        _grouped_by_gpu((r.target, r.assumptions) for r in first) if len(by_config) == 1 else []
-    )
+    assumed = _grouped_by_gpu((r.target, r.assumptions) for r in results) if len(rows) == 1 else []
     render.caveats(assumed, warnings)
+    for row in failed(rows):
+        row.error.file = row.error.file or row.config
+        say_error(row.error)
+
+
+def _matrix_row(row: Row) -> list[Piece]:
+    if isinstance(row, FailedRow):
+        return [str(row.config), *(("error", "red") for _ in row.targets)]
+    return [render.subject(row[0]), *map(_cell, row)]
 
 
 def show_comparison(results: Sequence[Optimization]) -> None:

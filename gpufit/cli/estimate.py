@@ -8,14 +8,16 @@ from typing import Annotated
 from typer import Argument, Option
 
 import gpufit
-from gpufit.cli import options, render
+from gpufit.cli import matrix, options, render
 from gpufit.cli.comparisons import show_matrix
 from gpufit.cli.output import print_json, say, showing_progress
+from gpufit.config.hints import check_name
+from gpufit.devices.targets import TargetOptions
 from gpufit.estimation.tracer import one_worker
 
 EXAMPLES = options.examples(
     "gpufit estimate train.yaml --gpu rtx-3060",
-    "gpufit estimate small.yaml large.yaml --gpu 4050 --gpu t4",
+    "gpufit estimate small.yaml large.yaml --gpu 4050 --gpu t4 --fail-on too-big",
     'gpufit estimate train.yaml --gpu t4 --run "python train.py --config {config}"',
     "gpufit estimate --gpu t4 --virtual -- python train.py --batch-size 64",
 )
@@ -44,31 +46,39 @@ def run(
     ] = gpufit.SearchOptions.timeout,
     reading: options.Reading,
     model: options.Model,
+    fail_on: Annotated[
+        str,
+        Option(
+            metavar="unverified|too-big",
+            help="With too-big, an unverified or unreadable config does not fail the check.",
+        ),
+    ] = "unverified",
     as_json: options.Json = False,
 ) -> int:
     """Say whether configs fit, and where the memory goes.
 
-    Several configs or GPUs give a matrix. Exits with 1 if any is too big, or else with 3 if any
-    could not be verified.
+    Several configs or GPUs give a matrix. Exits with 2 if a file cannot be read, or else with 1
+    if any is too big, or else with 3 if any could not be verified.
     """
+    check_name(fail_on, ("unverified", "too-big"), "--fail-on")
     is_command = len(configs) > 1 and not Path(configs[0]).exists() and shutil.which(configs[0])
     inputs: Sequence[str | list[str]] = [configs] if virtual or is_command else configs
     arguments = budget | reading | model | virtual_gpu
     arguments |= {"run": run, "virtual": virtual, "timeout": timeout}
     with one_worker(), showing_progress() as progress:
-        by_config = [
-            gpufit.estimate(given, gpu=gpus or [], progress=progress, **arguments)
-            for given in inputs
-        ]
-    results = [result for row in by_config for result in row]
+        rows = matrix.estimate_each(
+            inputs,
+            lambda given: gpufit.estimate(given, gpu=gpus or [], progress=progress, **arguments),
+            TargetOptions(gpu=gpus or [], **budget).targets,
+        )
+    items = matrix.json_items(rows)
     if as_json:
-        print_json(results if len(inputs) > 1 or len(gpus or []) > 1 else results[0])
-    elif len(results) > 1:
-        show_matrix(by_config)
+        print_json(items if len(inputs) > 1 or len(gpus or []) > 1 else items[0])
+    elif len(items) > 1:
+        show_matrix(rows)
     else:
-        _show(results[0])
-    verdicts = {result.verdict for result in results}
-    return 1 if "too_big" in verdicts else 3 if "unverified" in verdicts else 0
+        _show(matrix.estimated(rows)[0][0])
+    return matrix.exit_code(rows, only_too_big=fail_on == "too-big")
 
 
 def _show(result: gpufit.Estimate) -> None:

@@ -19,10 +19,15 @@ INTERRUPTED = 130
 
 def report_failure(failure: BaseException, *, as_json: bool) -> int:
     error, status = _explain(failure)
-    error.message, error.hint = redacted(error.message), error.hint and redacted(error.hint)
     if as_json:
-        print_json(_as_json(error))
-        return status
+        print_json(error_json(error))
+    else:
+        say_error(error)
+    return status
+
+
+def say_error(error: GpufitError) -> None:
+    _redact(error)
     # Only a child's output is several lines: any other line break comes from the input.
     first, *more = str(error).split("\n") if isinstance(error, TrialError) else [str(error)]
     _say_message("error: ", first)
@@ -32,10 +37,14 @@ def report_failure(failure: BaseException, *, as_json: bool) -> int:
         _say_message("", error.hint)
     for words in error.choices:
         say("  ", " ".join(map(quoted, words)), to_stderr=True)
-    return status
 
 
-def _as_json(error: GpufitError) -> dict[str, object]:
+def _redact(error: GpufitError) -> None:
+    error.message, error.hint = redacted(error.message), error.hint and redacted(error.hint)
+
+
+def error_json(error: GpufitError) -> dict[str, object]:
+    _redact(error)
     fields = {name: getattr(error, name) for name in ("message", "hint", "file", "line")}
     if error.choices:
         fields["choices"] = error.choices

@@ -17,6 +17,7 @@ EXAMPLES = options.examples(
     "gpufit optimize config.json --target-vram 5500",
     "gpufit optimize train.yaml --gpu 4050 --keep seq-len --diff",
     "gpufit optimize train.yaml --gpu 4050 --gpu t4 --report fit.html",
+    "gpufit optimize train.yaml --error oom.txt",
     "gpufit optimize train.yaml --gpu a100 --grow",
     'gpufit optimize train.yaml --gpu t4 --run "python train.py --config {config}"',
 )

@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
+import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 from typer import Argument, Option
 
+from gpufit.cli.output import say
 from gpufit.config.hints import FACTS, SETTINGS
 from gpufit.core.errors import GpufitError
+
+if TYPE_CHECKING:
+    from io import BufferedReader
+
+    from gpufit.devices.oom_message import OomLog
 
 Arguments = dict[str, Any]
 
@@ -29,8 +36,26 @@ def budget(
         float | None,
         Option(metavar="F", help="Fit this share of the GPU's total memory, not what is free."),
     ] = None,
+    error: Annotated[
+        str | None,
+        Option(metavar="FILE", help="Fit the GPU of this CUDA out-of-memory log; - for stdin."),
+    ] = None,
 ) -> Arguments:
-    return locals()
+    return locals() | {"error": None if error is None else _oom_log(error)}
+
+
+def _oom_log(name: str) -> OomLog:
+    """The log, read here since a pipe can be read only once, and a matrix needs it often."""
+    from gpufit.devices.oom_message import read_oom_log, read_oom_stream  # `inspect` needs neither
+
+    if name != "-":
+        return read_oom_log(Path(name))
+    if sys.stdin is None:
+        raise GpufitError("--error is -, but stdin is closed", "Pipe the log in, or name its file.")
+    if sys.stdin.isatty():
+        end = "Ctrl-Z and Enter" if sys.platform == "win32" else "Ctrl-D"
+        say(f"Paste the error message, then press {end} on a new line.", to_stderr=True)
+    return read_oom_stream(cast("BufferedReader", sys.stdin.buffer))
 
 
 _GPU_HELP = 'The GPU to fit: 4050, "RTX 4050", or a profile file.'

@@ -13,12 +13,15 @@ from gpufit.devices.data import assumed_capability, context_mib_for, rules_for
 from gpufit.devices.live import capability_of, has_flash, is_busy, live_profile, pick_card
 from gpufit.devices.names import find_profile, short_name, slugify
 from gpufit.devices.nvml import Card
+from gpufit.devices.oom_diagnosis import Diagnosis
 from gpufit.devices.profile_file import is_profile_file, read_profile_file
-from gpufit.devices.profiles import Profile, cpu_profile, parse_capability
+from gpufit.devices.profiles import Profile, cpu_profile, known_profiles, parse_capability
 from gpufit.devices.sizes import parse_vram_mib
 from gpufit.devices.target import Target
 
 _PROCESSES_NAMED = 4
+# CUDA shows less than nvidia-smi's total: 14,912 of 15,360 MiB on a T4, and less on small cards.
+_LEAST_VISIBLE_SHARE = 0.93
 
 
 @dataclass(frozen=True)
@@ -83,6 +86,26 @@ def resolve_target(
     return _target(basis, budget_mib, warnings)
 
 
+def oom_target(found: Diagnosis, gpu: str | Path | None, device: int | None) -> Target:
+    """The GPU of an out-of-memory message. `gpu` or `device` says only what kind it is."""
+    _check_options(gpu, device, None)
+    basis = _gpu_of_message(found, device) if gpu is None else _named_gpu(gpu)
+    warnings = [*found.findings]
+    if not _may_show(basis.profile.total_mib, found.capacity_mib):
+        warnings.append(
+            f"the GPU in the error message has {found.capacity_mib:,} MiB, but "
+            f"{basis.profile.label} has {basis.profile.total_mib:,} MiB; check --gpu"
+        )
+    basis = replace(
+        basis,
+        profile=replace(basis.profile, total_mib=found.capacity_mib),
+        assumptions=[*found.assumptions, *basis.assumptions],
+        context_mib=max(found.context_mib, basis.context_mib or 0),
+        flash=False if found.on_windows else basis.flash,
+    )
+    return _target(basis, found.budget_mib, warnings)
+
+
 def live_target(card: Card) -> Target:
     return _target(_Basis(live_profile(card)), card.free_mib, [])
 
@@ -127,6 +150,33 @@ def _gpu_of_size(target_mib: int, card: Card | None) -> _Basis:
     total_mib = max(target_mib, card.total_mib if card else 0)
     label = f"a {target_mib:,} MiB target"
     return _Basis(Profile(f"{target_mib}mb", label, total_mib, target_mib, capability), assumptions)
+
+
+def _gpu_of_message(found: Diagnosis, device: int | None) -> _Basis:
+    """As for a bare size, unless the capacity rules out this machine's GPU or all recent ones."""
+    capacity = found.capacity_mib
+    try:
+        card, _ = pick_card(device)
+    except EstimateError:
+        card = None
+    if card and device is None and not _may_show(card.total_mib, capacity):
+        card = None
+    basis = _gpu_of_size(found.budget_mib, card)
+    profile = replace(basis.profile, label=f"a {capacity:,} MiB GPU", total_mib=capacity)
+    alike = [known for known in known_profiles() if _may_show(known.total_mib, capacity)]
+    if card or not alike or any(parse_capability(known.capability) >= (8, 0) for known in alike):
+        return replace(basis, profile=profile)
+    oldest = min(alike, key=lambda known: parse_capability(known.capability))
+    assumption = (
+        f"compute capability {oldest.capability}, as on the {oldest.label}, which has this much "
+        "memory; --gpu names another GPU"
+    )
+    return _Basis(replace(profile, capability=oldest.capability), [assumption])
+
+
+def _may_show(total_mib: int, capacity_mib: int) -> bool:
+    """Whether CUDA may report this capacity, rounded, for a card of this total."""
+    return _LEAST_VISIBLE_SHARE <= capacity_mib / total_mib <= 1.01
 
 
 def _cpu_stand_in() -> _Basis:

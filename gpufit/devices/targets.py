@@ -10,8 +10,10 @@ from gpufit.core.errors import EstimateError, GpufitError
 from gpufit.core.units import MIB
 from gpufit.devices.live import pick_card
 from gpufit.devices.names import slugify
+from gpufit.devices.oom_diagnosis import diagnose
+from gpufit.devices.oom_message import OomSource, read_oom_log
 from gpufit.devices.profile_file import is_profile_file
-from gpufit.devices.resolve import resolve_target
+from gpufit.devices.resolve import oom_target, resolve_target
 from gpufit.devices.sizes import parse_vram_mib
 from gpufit.devices.target import Target
 
@@ -25,12 +27,24 @@ class NoGpuError(EstimateError):
 
 @dataclass(frozen=True)
 class TargetOptions:
-    """--target-vram, --gpu, --device and --memory-fraction."""
+    """--target-vram, --gpu, --device, --memory-fraction and --error."""
 
     target_vram: int | str | None
     gpu: OneGpu | SeveralGpus
     device: int | str | None
     memory_fraction: float | None
+    error: OomSource | None = None
+
+    def __post_init__(self) -> None:
+        if self.error is None:
+            return
+        if self.target_vram is not None or self.memory_fraction is not None:
+            other = "--memory-fraction" if self.target_vram is None else "--target-vram"
+            raise GpufitError(f"--error and {other} both set the budget", "Drop one.")
+        if len(self._names()) > 1:
+            raise GpufitError("--error is about one GPU", "Give --gpu once, for the one it ran on.")
+        if self.device == "cpu":
+            raise GpufitError("--error is about a GPU, and --device is cpu", "Drop one.")
 
     @property
     def is_several(self) -> bool:
@@ -66,6 +80,8 @@ class TargetOptions:
 
     def _targets(self, device: int | None) -> list[Target]:
         names = self._names()
+        if self.error is not None:
+            return [oom_target(diagnose(read_oom_log(self.error)), names[0], device)]
         targets = [
             resolve_target(
                 target_vram=self.target_vram,
