@@ -16,7 +16,7 @@ The files were chosen before gpufit could read any of these kinds:
    base config, a trainer's arguments or a backward pass, sorted by the SHA-256 of OWNER/NAME/PATH.
 3. A candidate counts if it starts or configures one training run, with one batch size that a
    reader can work out from it and the files that it names. Each repository gave its first, then
-   its second, until the kind had its share. Only development has third files.
+   its second, until the kind had its share. Some had none. Only development has third files.
 
 The labels are model-labelled, for a run with no arguments and no environment:
 
@@ -107,6 +107,8 @@ def changes_behind(old: str, new: str, changes: list[dict]) -> list[dict]:
     """Return the changes that together turn `old` into `new`, or none if anything is left over."""
     while old[:1] == new[:1] == " ":
         old, new = old[1:], new[1:]
+    if len(changes) > 1 and not old.endswith(","):
+        new = new.removesuffix(",")  # a last argument, until another change adds one
     removed, added, used = words(old), words(new), []
     for change in sorted(changes, key=lambda change: -len(change["key"])):
         if name_words(change) <= removed & added and not isinstance(change["new"], bool):
