@@ -43,7 +43,12 @@ def parse(text: str, path: Path, line: int | None) -> Parsed:
     if language := language_of(text, path):
         parsed: Parsed = import_module(f"gpufit.documents.{language}").parse(text, path, line)
         return parsed
-    return _parse_data(text, path.suffix.lower())
+    editor = _parse_data(text, path.suffix.lower())
+    if path.suffix in (".yaml", ".yml") and ("defaults" in editor.data or "@package" in text):
+        from gpufit.documents import hydra  # slow to import, so only when needed
+
+        return hydra.parse(editor, path)
+    return editor
 
 
 def language_of(text: str, path: Path) -> str | None:

@@ -56,6 +56,7 @@ def redirect(setup: Setup, folder: Path) -> Redirection:
     edits = {**_inputs_under(config, list(places)), **places, **config.edits_for(others)}
     files = files_to_copy(config, settled={*edits, *overrides})
     edits |= {key: str(copy_of(file, folder / "copies")) for key, file in files.items()}
+    edits = {key: value for key, value in edits.items() if _is_in_reach(config, key, value)}
     return Redirection(edits, paths, list(files.values()), bool(places))
 
 
@@ -86,6 +87,17 @@ def write_trial_config(setup: Setup, folder: Path) -> Path:
     written = folder / document.path.name
     written.write_bytes(document.raw)
     return written
+
+
+def _is_in_reach(config: Config, key: KeyPath, value: object) -> bool:
+    """A file cannot override every value that it inherits. Such a path is left to the hook."""
+    document, inner = config.home(key)
+    if document.parsed.inherited_from(inner):
+        try:
+            document.edit({inner: value})
+        except GpufitError:
+            return False
+    return True
 
 
 def _switches_off(config: Config) -> Edits:

@@ -15,7 +15,7 @@ MAX_NESTING = 50
 _INTERPOLATION = re.compile(r"\$\{\s*([^${}]*?)\s*\}")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Layer:
     """One file's values and where they go. Without a file, it is a config that was not found."""
 

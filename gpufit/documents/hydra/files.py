@@ -17,7 +17,6 @@ from gpufit.documents.reading import read_limited
 from gpufit.documents.text import line_number
 from gpufit.documents.tree import Node
 from gpufit.documents.values import KeyPath
-from gpufit.documents.yaml_reader import read_documents
 
 # The header ends at the first line that is neither blank nor of the form `# @name value`.
 _HEADER = re.compile(r"(?:\s*#[ \t]*@[^\r\n]*)*")
@@ -35,7 +34,9 @@ class ConfigFile:
     @cached_property
     def header(self) -> str | None:
         """What `# @package` says."""
-        return package_header(self.text)
+        header = _HEADER.match(self.text)
+        packages: list[str] = _PACKAGE.findall(header[0]) if header else []
+        return packages[-1] if packages else None
 
     @cached_property
     def content(self) -> Any:
@@ -108,12 +109,6 @@ class Repository:
         return replace(self, folders=(*self.folders, *filter(None, found)))
 
 
-def package_header(text: str) -> str | None:
-    header = _HEADER.match(text)
-    packages: list[str] = _PACKAGE.findall(header[0]) if header else []
-    return packages[-1] if packages else None
-
-
 def find_folder(place: str, near: Path) -> Path | None:
     """Returns the folder of a `file://` or `pkg://` path: from here, or else from above `near`."""
     name = place.removeprefix("file://")
@@ -124,6 +119,8 @@ def find_folder(place: str, near: Path) -> Path | None:
 
 
 def _read(path: Path) -> ConfigFile:
+    from gpufit.documents.yaml_reader import read_documents  # slow to import
+
     try:
         text = decode(read_limited(path))
         documents, _ = read_documents(text)
