@@ -78,7 +78,7 @@ def _of_config(
     options: VirtualOptions,
 ) -> list[Estimate]:
     setup = load_setup(path, hints, project_choices(path).hints)
-    modelled = cache(partial(with_model, setup, options.models_dir))
+    modelled = cache(partial(with_model, setup, options.models_dir, options.progress))
 
     def by_traces(target: Target) -> Estimate:
         placed = modelled().on(target.hardware)

@@ -97,7 +97,7 @@ def optimize(  # type: ignore[misc]  # it names the options
     page = report_path(report, [old.path, *paths], force) if report else None
     history = storage.history_of(old.path, old.raw)
     if strategy == "auto":
-        setup = with_model(setup, models_dir)
+        setup = with_model(setup, models_dir, progress, may_cut=True)
 
     def fit_to(target: Target, virtual: VirtualEvaluator | None) -> tuple[Conclusion, FootprintOf]:
         """Plans by the best means at hand: trials, virtual runs, traces, or else the rules."""

@@ -59,7 +59,7 @@ def search(
         if not bins and (not options.run or options.fastest):  # traces find only buckets
             raise
         (target,), place, measures = choice.targets(), None, False
-    setup = with_model(setup, models_dir).on(target.hardware)
+    setup = with_model(setup, models_dir, progress).on(target.hardware)
     virtual_options = VirtualOptions(online, num_gpus, options.timeout, models_dir, progress)
     # A virtual GPU says nothing about the CPU.
     command = options.run if not bins and (place or not measures) else None

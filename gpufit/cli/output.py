@@ -125,7 +125,15 @@ def showing_progress(spinner: bool = True) -> Iterator[Callable[[str], None]]:
     from rich.text import Text
 
     with _console(to_stderr=True).status("Reading the config", spinner="line") as status:
-        yield lambda text: status.update(Text(_visible(text)))
+        yield lambda text: status.update(Text(_visible(_with_bar(text))))
+
+
+def _with_bar(text: str) -> str:
+    """A text that ends in a percentage gets a bar before that."""
+    stage, _, share = text.rpartition(" ")
+    if not re.fullmatch(r"\d+%", share):
+        return text
+    return f"{stage} [{'#' * (int(share[:-1]) // 5):<20}] {share}"
 
 
 def _announce(stages: set[str], text: str) -> None:

@@ -14,6 +14,7 @@ from gpufit.config.references import ABSENT, follow, is_deferred
 from gpufit.core.errors import EstimateError, GpufitError
 from gpufit.core.hardware import Hardware
 from gpufit.documents import REMOVE, Document, KeyPath, Tagged, dotted, with_changes
+from gpufit.lengths.result import Lengths, UnknownLengthsError
 from gpufit.models.card import ModelCard
 
 Key = str | KeyPath
@@ -51,6 +52,8 @@ class Config:
     link: Link | None = None
     card: ModelCard | None = None  # once the model has been found
     card_error: EstimateError | None = None  # or why it was not
+    lengths: Lengths | None = None  # once the data has been read
+    lengths_error: UnknownLengthsError | None = None
     hardware: Hardware = field(default_factory=Hardware)  # some defaults go by the GPU
 
     @cached_property

@@ -96,7 +96,7 @@ class Keys:
         return written_twice + [
             f"--set {name} is not used, as the file sets {self.name(name)}."
             for name, given in config.hints.facts.items()
-            if name != "model"
+            if name not in ("model", "seq_len")  # `Settings.length_warnings` has the length
             and not config.is_deferred(self.of(name))
             and config.get(self.of(name), given) != given
         ]

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from gpufit.config.config import DeferredError, Key
 from gpufit.config.keys import Keys
+from gpufit.config.rows import Rows, usual_rows
 from gpufit.core.run import Dtype, Loop
 from gpufit.documents import KeyPath
 
@@ -22,7 +23,8 @@ class Settings:
 
     model: str | None
     model_sources: Sequence[str]  # where to look for its config.json, in order
-    seq_len: int | None
+    seq_len: int | None  # the cap. `length` is what the samples make of it
+    rows: Rows = field(default_factory=Rows)
     lowers_length: bool = False  # the program holds the length to the model's positions itself
     layers: int | None
     from_scratch: bool = False
@@ -55,6 +57,41 @@ class Settings:
     twins: Mapping[KeyPath | None, Key] = field(default_factory=dict)
     savings_without_keys: Sequence[str] = ()  # only the user's code could switch these on
 
+    @property
+    def longest_sample(self) -> int | None:
+        """By --set or else by the data, where that decides how long a row gets."""
+        config = self.keys.config
+        read = config.lengths.longest if config.lengths else None
+        return None if self.rows.filled else config.hints.facts.get("seq_len", read)
+
+    @property
+    def length(self) -> int | None:
+        """The most tokens that a row of a batch can have."""
+        longest = self.longest_sample
+        return self.rows.longest(longest, self.seq_len) if longest else self.seq_len
+
+    @property
+    def length_warnings(self) -> list[str]:
+        """Says why --set seq_len is not the length, where it is not."""
+        given, cap = self.keys.config.hints.facts.get("seq_len"), self.seq_len
+        if not given or not cap or given == cap:
+            return []
+        if self.rows.filled:
+            return [f"--set seq_len is not used, as {self.rows.filled}."]
+        if given > cap:
+            name = self.keys.name("seq_len")
+            return [f"--set seq_len is not used, as {name} holds samples to {cap:,} tokens."]
+        return []
+
+    def loss_warnings(self, cap: int) -> list[str]:
+        """Says what a lower cap would lose, where the lengths are known."""
+        lengths = self.keys.config.lengths
+        if lengths is None:
+            return []
+        if lengths.longest <= cap:
+            return [f"No sample has over {cap:,} tokens, so none loses any."]
+        return [lengths.loss(self.seq_len, cap, self.rows.excess)]
+
 
 def usual_settings(
     keys: Keys, precision: str | None, *, world_size: int = 1, checkpointing: bool | None = None
@@ -78,7 +115,8 @@ def usual_settings(
         warnings=several_gpus_warnings(world_size),
         model=model,
         model_sources=[model] if model else [],
-        seq_len=keys.count("seq_len"),
+        seq_len=_cap(keys),
+        rows=usual_rows(keys),
         layers=keys.count("layers"),
         micro_batch=micro_batch,
         accumulation=accumulation,
@@ -93,6 +131,12 @@ def usual_settings(
         checkpointing=checkpointing,
         optimizer=(isinstance(optimizer, str) and optimizer) or keys.default("optimizer"),
     )
+
+
+def _cap(keys: Keys) -> int | None:
+    """Where the file has none, --set may tell of one in the script, but lowers no default."""
+    cap, default = keys.count("seq_len"), keys.default("seq_len")
+    return max(cap, default) if cap and default and not keys.of("seq_len") else cap
 
 
 def _batch(keys: Keys, world_size: int) -> tuple[int, int, int]:

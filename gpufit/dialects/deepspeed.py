@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from gpufit.config.config import Config, DeferredError
 from gpufit.config.keys import Keys, addable, existing
+from gpufit.config.rows import Rows
 from gpufit.config.settings import Settings, usual_settings
 from gpufit.config.step import Step
 from gpufit.dialects.common.repairs import bf16_repair
@@ -50,6 +51,8 @@ def read(config: Config) -> Settings:
             f"train_batch_size is {total}, no multiple of the micro-batch times accumulation",
             "DeepSpeed refuses that too. Correct one of the three.",
         )
+    rows = Rows("GPT-NeoX joins texts into rows of seq_length tokens", excess="split")
+    settings = replace(settings, rows=rows) if keys.of("seq_len") else settings
     return replace(settings, deferred=deferred, from_scratch=not config.is_on("finetune"))
 
 

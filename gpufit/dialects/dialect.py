@@ -17,6 +17,7 @@ from gpufit.core.hardware import Hardware
 from gpufit.core.run import Run
 from gpufit.dialects.options.table import Options
 from gpufit.documents import KeyPath
+from gpufit.lengths.data import Data
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,8 @@ class Dialect:
     read: Callable[[Config], Settings]
     # Returns the run that the config starts. Raises EstimateError if too little is known.
     describe: Callable[[Setup, Notes], Run] = model_in_code
+    # Returns the files that it trains on. Raises UnknownLengthsError if they cannot be told.
+    data: Callable[[Config], Data] = lambda config: Data([])
     # By lever name, wherever the lever's usual edits do not serve.
     levers: Mapping[str, MakeOffer] = field(default_factory=dict)
 
@@ -132,10 +135,12 @@ class Setup:
         steps = [] if self.config.hardware.is_ampere_or_later else self.dialect.repairs(self)
         card, settings = self.config.card, self.settings
         limit = card.position_limit if card and not settings.lowers_length else None
-        if limit and (settings.seq_len or 0) > limit and not self.config.hints.by_buckets:
+        longest = settings.seq_len and settings.length
+        if limit and (longest or 0) > limit and not self.config.hints.by_buckets:
             changes: Changes = {self.keys.slot("seq_len"): limit}
             reason = f"the model has no position past {limit:,}"
-            steps = [*steps, self.step("seq-len", changes, "experiment", reason)]
+            losses = settings.loss_warnings(limit)
+            steps = [*steps, self.step("seq-len", changes, "experiment", reason, losses)]
         return steps
 
     def step(

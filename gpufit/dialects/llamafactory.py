@@ -13,6 +13,7 @@ from gpufit.core.run import Dtype, Lora, Quantization, Run
 from gpufit.dialects.common import preferences, trainer, trainer_levers, trainer_liger
 from gpufit.dialects.dialect import BatchRules, Dialect, Offer, Setup
 from gpufit.dialects.options.llamafactory import OPTIONS
+from gpufit.dialects.samples import llamafactory as samples
 
 KEYS = {
     **trainer.KEYS,
@@ -56,6 +57,8 @@ def read(config: Config) -> Settings:
     )
     return replace(
         settings,
+        seq_len=settings.seq_len if keys.of("seq_len") else keys.default("seq_len"),
+        rows=samples.rows(keys),
         accumulates=settings.accumulates and not is_layerwise,
         batch_affects_results=preferences.KTO_REASON if _method(config) == "kto" else None,
         evaluates=settings.evaluates and config.is_on("val_size", "eval_dataset"),
@@ -197,6 +200,7 @@ DIALECT = Dialect(
     detect=detect,
     read=read,
     describe=describe,
+    data=samples.data,
     levers=trainer_levers.LEVERS
     | {
         "checkpointing": _checkpointing,

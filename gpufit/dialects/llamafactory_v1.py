@@ -7,6 +7,7 @@ from pathlib import Path
 
 from gpufit.config.config import Changes, Config
 from gpufit.config.keys import Keys, addable, existing
+from gpufit.config.rows import Rows
 from gpufit.config.settings import Settings, usual_settings
 from gpufit.config.step import Step
 from gpufit.core.doubts import Notes
@@ -37,7 +38,9 @@ def read(config: Config) -> Settings:
     """`bf16` goes to the sharding plugin alone (core/base_trainer.py). Nothing else autocasts."""
     is_mixed = config.is_on("dist_config") and config.flag("bf16", True)
     settings = usual_settings(Keys.find(config, KEYS), "amp-bf16" if is_mixed else "fp32")
-    return replace(settings, accumulates=True, loop=_LOOP)
+    is_padded = config.get("batching_strategy", "normal") == "normal"
+    rows = Rows(None if is_padded else "batching_strategy fills a batch up to cutoff_len")
+    return replace(settings, accumulates=True, loop=_LOOP, rows=rows)
 
 
 def describe(setup: Setup, notes: Notes) -> Run:

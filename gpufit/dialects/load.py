@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from gpufit.config.references import first_excess
 from gpufit.core.errors import EstimateError
 from gpufit.dialects import dialect_of
 from gpufit.dialects.dialect import Setup
+from gpufit.dialects.lengths import with_lengths
 from gpufit.dialects.limits import check_batch, check_dimensions
 from gpufit.documents import KeyPath, dotted, read_document
 from gpufit.models.lookup import find_model, models_directory
@@ -51,8 +53,13 @@ def checked(setup: Setup) -> Setup:
     return setup
 
 
-def with_model(setup: Setup, models_dir: str | Path | None) -> Setup:
-    """Returns the Setup with its model's card, or with the reason why there is none.
+def with_model(
+    setup: Setup,
+    models_dir: str | Path | None,
+    progress: Callable[[str], None] | None = None,
+    may_cut: bool = False,
+) -> Setup:
+    """Returns the Setup with its model's card and its data's lengths, or the reasons for none.
 
     Every trace starts here, so this is where dimensions are held to their limits.
     """
@@ -65,7 +72,7 @@ def with_model(setup: Setup, models_dir: str | Path | None) -> Setup:
             break
         except EstimateError as error:
             config = replace(config, card_error=error)
-    setup = Setup(config, setup.dialect)
+    setup = with_lengths(Setup(config, setup.dialect), folder, progress, may_cut)
     check_dimensions(setup)
     return setup
 

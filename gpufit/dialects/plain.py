@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from gpufit.config.config import Config
 from gpufit.config.keys import Keys, Place, addable, existing
+from gpufit.config.rows import Rows
 from gpufit.config.settings import Settings, usual_settings
 from gpufit.core.doubts import Doubt
 from gpufit.dialects.common.script_keys import note_script_keys
@@ -43,7 +44,8 @@ KEYS = {
 def read(config: Config) -> Settings:
     keys = Keys.find(config, KEYS)
     precision = "amp-fp16" if config.flag(keys.of("precision")) else "fp32"
-    return replace(usual_settings(keys, precision), from_scratch=True)
+    rows = Rows("a model of this kind trains on rows of MAX_SEQ_LENGTH tokens")
+    return replace(usual_settings(keys, precision), from_scratch=True, rows=rows)
 
 
 def _switch(setup: Setup, setting: str, on: bool) -> Offer:

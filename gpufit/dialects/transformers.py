@@ -16,6 +16,7 @@ from gpufit.dialects.common.pretrained import card_of
 from gpufit.dialects.common.signs import contrastive_reason
 from gpufit.dialects.dialect import BatchRules, Dialect, Offer, Setup
 from gpufit.dialects.options.transformers import OPTIONS
+from gpufit.dialects.samples import transformers as samples
 
 _MODEL_KEYS = "model_name_or_path model_name model_id pretrained_model model_path"
 _LENGTH_KEYS = """block_size max_seq_length max_source_length model_max_length max_length
@@ -58,6 +59,7 @@ def read(config: Config) -> Settings:
     )
     return replace(
         trainer.with_model_config(settings, "config_name"),
+        rows=samples.rows(keys),
         # The example scripts hold these two to the tokenizer's limit.
         lowers_length=keys.of("seq_len") in (("block_size",), ("max_seq_length",)),
         batch_affects_results=_compares_samples(config),
@@ -235,6 +237,7 @@ DIALECT = Dialect(
     detect=detect,
     read=read,
     describe=describe,
+    data=samples.data,
     levers={**trainer_levers.LEVERS, "chunked-loss": _chunked_loss},
     batch=BatchRules(one_gpu_changes=trainer.one_gpu_changes),
     options=OPTIONS,

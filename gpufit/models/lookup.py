@@ -1,11 +1,11 @@
-"""Find a model's config.json: in a folder, the models directory, the hub's cache or the hub."""
+"""Find a model's files: in a folder, the models directory, the hub's cache or the hub."""
 
 from __future__ import annotations
 
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from gpufit.core.errors import EstimateError, GpufitError
@@ -39,6 +39,29 @@ def find_model(name: str, config_folder: Path, models_dir: Path | None) -> Model
     if not isinstance(values, dict) or not isinstance(values.get("model_type"), str):
         raise EstimateError(f"{path} names no model_type", _hint("For a Transformers model,"))
     return ModelCard(name, values, path)
+
+
+def find_files(
+    name: str, wanted: Sequence[str], config_folder: Path, models_dir: Path | None
+) -> dict[str, Path]:
+    """Returns those of a model's other files that can be had, all from one place.
+
+    The hub is asked for the others only if it has the first.
+    """
+    folders = [path.parent for path in _local_files(name, config_folder, models_dir)]
+    for folder in folders:
+        if found := {file: folder / file for file in wanted if os.path.isfile(folder / file)}:  # noqa: PTH113
+            return found
+    found = {}
+    if any(map(os.path.isdir, folders[:2])):  # the name is a folder's, and so not the hub's
+        return found
+    for file in wanted:
+        try:
+            found[file] = _from_hub(name, file)
+        except EstimateError:
+            if not found:
+                break
+    return found
 
 
 def _read(path: Path) -> object:
@@ -79,7 +102,7 @@ def _local_files(name: str, config_folder: Path, models_dir: Path | None) -> Ite
             yield from sorted(models_dir.glob(f"*/{name}/config.json"))
 
 
-def _from_hub(name: str) -> Path:
+def _from_hub(name: str, file: str = "config.json") -> Path:
     if not _HUB_ID.fullmatch(name):
         raise EstimateError(f"there is no config.json in {name}", _hint("To name the model,"))
     try:
@@ -89,27 +112,27 @@ def _from_hub(name: str) -> Path:
             f"looking up {name} needs the Transformers library",
             "Install it with: pip install transformers",
         ) from None
-    return _cached(name, Path(constants.HF_HUB_CACHE)) or _download(name)
+    return _cached(name, file, Path(constants.HF_HUB_CACHE)) or _download(name, file)
 
 
-def _cached(name: str, cache: Path) -> Path | None:
+def _cached(name: str, file: str, cache: Path) -> Path | None:
     """The hub's `try_to_load_from_cache` imports its HTTP client, which takes over 100 ms."""
     folder = cache / f"models--{name.replace('/', '--')}"
     try:
-        path = folder / "snapshots" / (folder / "refs/main").read_text().strip() / "config.json"
+        path = folder / "snapshots" / (folder / "refs/main").read_text().strip() / file
         return path if path.is_file() else None
     except (OSError, ValueError):
         return None
 
 
-def _download(name: str) -> Path:
+def _download(name: str, file: str) -> Path:
     import huggingface_hub as hub
     from huggingface_hub import errors
 
     try:
         # A download retries for minutes when the hub is out of reach; this asks once.
-        hub.get_hf_file_metadata(hub.hf_hub_url(name, "config.json"), timeout=HUB_TIMEOUT_SECONDS)
-        return Path(hub.hf_hub_download(name, "config.json"))
+        hub.get_hf_file_metadata(hub.hf_hub_url(name, file), timeout=HUB_TIMEOUT_SECONDS)
+        return Path(hub.hf_hub_download(name, file))
     except errors.GatedRepoError:
         cause, first = "is gated", "Accept its licence and run `hf auth login`, or"
     except (errors.RepositoryNotFoundError, errors.EntryNotFoundError, errors.HFValidationError):

@@ -36,7 +36,8 @@ def estimate_of(
 ) -> Estimate:
     notes, secrets = found.notes, list(secrets_in(setup.config.data))
     doubts = [doubt.message for doubt in notes.doubts]
-    warnings = [*doubts, *notes.warnings, *setup.settings.warnings, *target.warnings, *remarks]
+    of_settings = [*setup.settings.warnings, *setup.settings.length_warnings]
+    warnings = [*doubts, *notes.warnings, *of_settings, *target.warnings, *remarks]
     return Estimate(
         setup.config.document.path,
         target.label,

@@ -73,7 +73,7 @@ def test_a_length_beyond_the_models_positions_is_warned_of(write):
 
 def test_a_set_value_that_loses_to_the_file_is_warned_of(write):
     result = gpufit.estimate(write({**GPT2, "block_size": 64}), gpu="t4", values={"seq_len": 32})
-    assert "--set seq_len is not used, as the file sets block_size." in result.warnings
+    assert "--set seq_len is not used, as the file sets block_size" in " ".join(result.warnings)
 
 
 def test_a_config_that_the_gpu_cannot_run_is_no_fit(write):

@@ -24,6 +24,7 @@ from gpufit.dialects.common import (
 from gpufit.dialects.common.pretrained import card_of
 from gpufit.dialects.dialect import BatchRules, Dialect, Offer, Setup
 from gpufit.dialects.options.axolotl import KNOWN_PLUGINS, OPTIONS
+from gpufit.dialects.samples import axolotl as samples
 from gpufit.documents import REMOVE
 
 KEYS = {
@@ -91,6 +92,8 @@ def read(config: Config) -> Settings:
     has_data = config.number("val_set_size") > 0 or config.is_on("test_datasets")
     return replace(
         trainer.with_model_config(settings, "base_model_config"),
+        seq_len=settings.seq_len if keys.of("seq_len") else keys.default("seq_len"),
+        rows=samples.rows(keys, generates=method_of(config) not in _OFFLINE_METHODS),
         eval_batch=settings.eval_batch or settings.micro_batch,
         evaluates=has_data and config.get("eval_strategy") not in ("no", False),
     )
@@ -134,7 +137,7 @@ def describe(setup: Setup, notes: Notes) -> Run:
     )
     has_reference = method in _OFFLINE_METHODS or config.get("trl.beta") != 0
     run = replace(
-        _with_lengths(config, run, card.position_limit),
+        _with_lengths(setup, run, card.position_limit),
         head=head,
         eval_head=eval_head,
         fp32_embeddings=not (is_lowered or config.is_on("fsdp", "fsdp_config")),
@@ -142,14 +145,16 @@ def describe(setup: Setup, notes: Notes) -> Run:
     )
     if run.eval_batch and run.eval_seq_len:
         notes.assumptions.append(f"In evaluation every sample is {run.eval_seq_len:,} tokens long.")
-        if config.number("eval_sequence_len") > run.eval_seq_len:
+        allowed = config.number("eval_sequence_len")
+        if min(allowed, setup.settings.longest_sample or allowed) > run.eval_seq_len:
             message = f"{card.name} has {run.eval_seq_len:,} positions"
             notes.doubt(f"{message}, so longer samples (eval_sequence_len) fail.", "adds")
     return _with_adapters(config, run, notes) if uses_adapters else run
 
 
-def _with_lengths(config: Config, run: Run, limit: int | None) -> Run:
+def _with_lengths(setup: Setup, run: Run, limit: int | None) -> Run:
     """Returns the run with its rows padded as the collator does it (core/builders/causal.py)."""
+    config = setup.config
     if not run.seq_len or method_of(config) != "sft":
         return run
     multiple = max(int(config.number("pad_to_multiple_of")), 0) or 64
@@ -163,6 +168,7 @@ def _with_lengths(config: Config, run: Run, limit: int | None) -> Run:
         return min(length, limit or length)
 
     longest = config.count("eval_sequence_len") if config.is_on("test_datasets") else None
+    longest = longest and min(longest, setup.settings.longest_sample or longest)
     return replace(run, seq_len=padded(run.seq_len), eval_seq_len=longest and padded(longest))
 
 
@@ -322,6 +328,7 @@ DIALECT = Dialect(
     detect=detect,
     read=read,
     describe=describe,
+    data=samples.data,
     levers={
         **trainer_levers.LEVERS,
         "precision": _precision,

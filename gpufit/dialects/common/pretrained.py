@@ -8,6 +8,7 @@ from gpufit.config.config import Config
 from gpufit.core.doubts import ACTIVATIONS, TRAINING_STATE, Notes
 from gpufit.core.errors import EstimateError
 from gpufit.core.run import Attention, Run, Task
+from gpufit.dialects.common.length_notes import note_length
 from gpufit.dialects.dialect import Setup
 from gpufit.models.card import ModelCard
 
@@ -55,10 +56,7 @@ def pretrained_run(setup: Setup, notes: Notes, task: Task | None, card: ModelCar
     if config.hints.by_buckets:
         return run
     length = _length(setup, notes, card)
-    assumption = f"Every sample is {length:,} tokens long."
-    if "seq_len" in facts and config.get(keys.of("seq_len")) is None:
-        assumption += " The file sets no such limit, so see that none is longer."
-    notes.assumptions.append(assumption)
+    note_length(settings, length, notes)
     target = keys.count("target_len") if run.task == "seq2seq" else None
     if run.task == "seq2seq" and target is None:
         notes.assumptions.append("Targets are as long as inputs (--set target_len=N).")
@@ -71,7 +69,7 @@ def pretrained_run(setup: Setup, notes: Notes, task: Task | None, card: ModelCar
 
 def _length(setup: Setup, notes: Notes, card: ModelCard) -> int:
     """Returns the length to trace, which is never more than the model can take."""
-    stated, limit = setup.settings.seq_len, card.position_limit
+    stated, limit = setup.settings.length, card.position_limit
     if stated is None and limit:
         message = f"The file sets no sequence length, so the model's limit of {limit:,} is traced"
         notes.doubt(f"{message}. For shorter samples, pass --set seq_len=N.", "saves", ACTIVATIONS)
@@ -82,7 +80,7 @@ def _length(setup: Setup, notes: Notes, card: ModelCard) -> int:
         notes.doubt(message, "either", ACTIVATIONS)
         return guess
     # Where the script does not lower it, the length is among the Setup's repairs.
-    if limit and stated > limit and setup.settings.lowers_length:
+    if limit and stated > limit and (setup.settings.lowers_length or not setup.settings.seq_len):
         notes.warnings.append(
             f"{card.name} has {limit:,} positions, so a length of {stated:,} fails unless the "
             "script lowers it, as Transformers' example scripts do."

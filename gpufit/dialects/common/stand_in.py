@@ -56,7 +56,7 @@ def generic_run(setup: Setup, notes: Notes) -> Run:
             "Attention builds the whole score matrix, which is the worst case "
             "(--set attention=sdpa if your model uses a fused kernel)."
         )
-    if not settings.seq_len and not config.hints.by_buckets:
+    if not settings.length and not config.hints.by_buckets:
         message = f"The length is a guess of {GUESSED_LENGTH}: pass --set seq_len=N."
         notes.doubt(message, "either", ACTIVATIONS)
     weights, autocast = dtypes(setup)
@@ -66,7 +66,7 @@ def generic_run(setup: Setup, notes: Notes) -> Run:
         settings.micro_batch,
         settings.accumulation,
         settings.eval_batch if settings.evaluates else None,
-        seq_len=settings.seq_len or GUESSED_LENGTH,
+        seq_len=settings.length or GUESSED_LENGTH,
         layers=layers,
         weights=weights,
         autocast=autocast,

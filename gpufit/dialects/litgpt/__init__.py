@@ -7,6 +7,7 @@ from pathlib import Path
 
 from gpufit.config.config import Changes, Config
 from gpufit.config.keys import Keys, Place, addable, existing
+from gpufit.config.rows import Rows
 from gpufit.config.settings import Settings, usual_settings
 from gpufit.config.step import Step
 from gpufit.core.doubts import Notes
@@ -21,6 +22,7 @@ from gpufit.dialects.common.repairs import bf16_repair
 from gpufit.dialects.dialect import BatchRules, Dialect, Offer, Setup
 from gpufit.dialects.litgpt.models import block_size, doubt_model, hub_id_of, own_card
 from gpufit.dialects.options.litgpt import OPTIONS
+from gpufit.dialects.samples import litgpt as samples
 from gpufit.documents import REMOVE
 
 KEYS = {
@@ -69,10 +71,14 @@ def read(config: Config) -> Settings:
         settings = replace(settings, model=model, model_sources=list(filter(None, sources)))
     # Pretraining fills the model's block; fine-tuning goes by its longest sample.
     card = own_card(config, settings.model) or config.card
+    fills_block = card and pretrains and config.get(keys.of("seq_len")) is None
     has_lora_keys = any(key.startswith("lora_") for key in config.data)
     return replace(
         settings,
-        seq_len=settings.seq_len or (block_size(card) if card and pretrains else None),
+        seq_len=(block_size(card) if card and fills_block else None) or settings.seq_len,
+        rows=Rows("pretraining joins texts into full rows", excess="split")
+        if pretrains
+        else Rows(),
         from_scratch=pretrains and not config.is_on("initial_checkpoint_dir", "resume"),
         accumulates=True,
         batch_warnings=[_COUNTS_MICRO_BATCHES] if config.is_on("resume") else [],
@@ -190,6 +196,7 @@ DIALECT = Dialect(
     detect=detect,
     read=read,
     describe=describe,
+    data=samples.data,
     doubts=doubts,
     options=OPTIONS,
     levers={"precision": _precision, "optimizer": _optimizer, "quantize": _quantize},

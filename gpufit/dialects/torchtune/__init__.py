@@ -19,6 +19,7 @@ from gpufit.dialects.common.pretrained import card_of
 from gpufit.dialects.common.repairs import bf16_repair
 from gpufit.dialects.dialect import Dialect, Offer, Setup
 from gpufit.dialects.options.torchtune import OPTIONS
+from gpufit.dialects.samples import torchtune as samples
 from gpufit.dialects.torchtune.builders import find_builder
 from gpufit.documents import REMOVE
 from gpufit.models.card import ModelCard
@@ -60,6 +61,7 @@ def read(config: Config) -> Settings:
     return replace(
         settings,
         warnings=_header_warnings(config),
+        rows=samples.rows(keys),
         accumulates=settings.accumulates and not in_backward,
         batch_warnings=["optimizer_in_bwd forbids accumulation."] if in_backward else [],
         eval_batch=settings.eval_batch or settings.micro_batch,
@@ -241,6 +243,7 @@ DIALECT = Dialect(
     detect=detect,
     read=read,
     describe=describe,
+    data=samples.data,
     doubts=doubts,
     levers={
         "precision": _precision,

@@ -15,6 +15,7 @@ from gpufit.dialects import transformers
 from gpufit.dialects.common import preferences, trainer, trainer_levers, trainer_tasks
 from gpufit.dialects.dialect import Offer, Setup
 from gpufit.dialects.options.trl import OPTIONS
+from gpufit.dialects.samples import trl as samples
 from gpufit.dialects.trl import batches
 from gpufit.dialects.trl.trainers import shown_trainer, trainer_of
 
@@ -85,6 +86,7 @@ def read(config: Config) -> Settings:
         warnings=[*settings.warnings, *_warnings(config, settings)],
         batch_affects_results=preferences.KTO_REASON if batches.uses_kl(config) else loss_reason,
         loop=transformers.loop(config),
+        rows=samples.rows(keys, trainer_of(config), crossed=batches.uses_kl(config)),
     )
 
 
@@ -178,7 +180,8 @@ def _row_length(setup: Setup, length: int) -> int:
     if trainer_of(config) == "grpo":
         length += int(config.number("max_prompt_length", 512))
     if _is_dropped(setup.keys, "seq_len"):
-        length = max(length, 1024)
+        longest = setup.settings.longest_sample
+        length = max(length, setup.settings.rows.longest(longest, 1024) if longest else 1024)
     return round_up(length, max(int(config.number("pad_to_multiple_of")), 1))
 
 
@@ -263,6 +266,7 @@ def _seq_len(setup: Setup, length: int) -> Offer:
     changes: Changes = {setup.keys.slot("seq_len"): length}
     prompt, full = setup.config.count("max_prompt_length"), setup.settings.seq_len
     if prompt and full and trainer_of(setup.config) != "grpo":
+        full = max(setup.settings.length or 0, min(full, 2 * prompt))  # samples may be far shorter
         changes["max_prompt_length"] = max(prompt * length // full, 1)
     return Offer(changes)
 
@@ -273,6 +277,7 @@ DIALECT = replace(
     detect=detect,
     read=read,
     describe=describe,
+    data=samples.data,
     levers={
         **trainer_levers.LEVERS,
         "chunked-loss": _chunked_loss,

@@ -1,7 +1,21 @@
-from gpufit.dialects.dialect import Offer
+from dataclasses import replace
+
+from gpufit.config.step import Step
+from gpufit.dialects.dialect import Offer, Setup
 from gpufit.planning.levers.lever import Cut
 
-LEVER = Cut(
+
+class LengthCut(Cut):
+    """It starts from the longest real sample, since a cap above that saves nothing."""
+
+    def lower_to(self, setup: Setup, size: int) -> Step | None:
+        step = super().lower_to(setup, size)
+        if step is None:
+            return None
+        return replace(step, warnings=[*step.warnings, *setup.settings.loss_warnings(size)])
+
+
+LEVER = LengthCut(
     name="seq-len",
     tier=3,
     affects="experiment",
@@ -9,7 +23,7 @@ LEVER = Cut(
     reason="shorter samples",
     warning="Samples over {} long are now cut or dropped, and may lose their labels.",
     usual_offer=lambda setup, length: Offer({setup.keys.slot("seq_len"): length}),
-    size=lambda setup: setup.settings.seq_len if setup.keys.slot("seq_len") else None,
+    size=lambda setup: setup.settings.length if setup.keys.slot("seq_len") else None,
     floor=lambda rules: rules.seq_len_floor,
     by_rules=lambda rules: rules.max_seq_len,
     stride=64,  # keeps tensor cores and attention tiles full

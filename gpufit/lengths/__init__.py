@@ -1,0 +1,1 @@
+"""The lengths of the samples in a local dataset, in tokens."""
