@@ -108,7 +108,8 @@ def describe(setup: Setup, notes: Notes) -> Run:
             f"The script loads the weights in {settings.weights}, as Transformers "
             f"{installed('transformers') or '4'} does by default (--set dtype=DTYPE)."
         )
-    if settings.uses_adapters and not config.has("lora_target_modules"):
+    by_peft = config.program.facts.get("lora_targets") == "peft"
+    if settings.uses_adapters and not config.has("lora_target_modules") and not by_peft:
         notes.assumptions.append("The script puts LoRA on every linear layer.")
     if not settings.uses_adapters and config.is_on("load_in_4bit", "load_in_8bit"):
         message = "A quantized model trains only with adapters, which the file does not describe."
@@ -116,7 +117,7 @@ def describe(setup: Setup, notes: Notes) -> Run:
     _doubt_other_lengths(setup, run, notes)
     run = replace(
         _with_targets(setup, run, notes),
-        lora=lora(setup, "all-linear"),
+        lora=lora(setup, None if by_peft else "all-linear"),
         quantization=quantization(setup, upcasts=True),
     )
     if run.task == "causal-lm" and config.flag("use_liger_kernel") and liger_would_fuse(config):
@@ -199,7 +200,7 @@ def quantization(setup: Setup, upcasts: bool) -> Quantization | None:
         4 if config.flag("load_in_4bit") else 8,
         DTYPE_NAMES.get(compute) or settings.weights or "fp32",
         double=config.is_on("use_bnb_nested_quant", "bnb_4bit_use_double_quant"),
-        upcasts=upcasts,
+        upcasts=bool(config.program.facts.get("upcasts", upcasts)),  # a script shows if it does
     )
 
 

@@ -5,26 +5,39 @@ from __future__ import annotations
 import ast
 import re
 import warnings
-from bisect import bisect_right
+from functools import cached_property
 from typing import Any
 
 from gpufit.core.errors import GpufitError
-
-MAX_DEPTH = 100
+from gpufit.documents.tree import too_deep
 
 _LINE_BREAK = re.compile(r"\r\n|\r|\n")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
+class Numbering:
+    """How the user knows the lines of the code. A notebook has other numbers, and cells."""
+
+    def number(self, line: int) -> int:
+        return line
+
+    def name(self, line: int) -> str:
+        return f"line {line}"
+
+
 class Source:
     """Raises GpufitError if the text is not Python."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, numbering: Numbering | None = None) -> None:
         self.text = text
-        # A byte that is not UTF-8 is read as one letter, which leaves every position as it is.
-        self._readable = _SURROGATE.sub("\N{LATIN SMALL LETTER THORN}", text)
+        self.numbering = numbering or Numbering()
+        self.tree = parse_tree(text)
+        self._readable = _readable(text)
         self._line_starts = [0, *(match.end() for match in _LINE_BREAK.finditer(text))]
-        self.tree = _parse(_LINE_BREAK.sub("\n", self._readable))
+
+    @cached_property
+    def nodes(self) -> frozenset[ast.AST]:
+        return frozenset(ast.walk(self.tree))
 
     def start(self, node: Any) -> int:
         return self._offset(node.lineno, node.col_offset)
@@ -36,32 +49,40 @@ class Source:
         """The text of a node."""
         return self.text[self.start(node) : self.end(node)]
 
-    def line(self, at: int) -> int:
-        return bisect_right(self._line_starts, at)
+    def line(self, node: Any) -> int:
+        return self.numbering.number(node.lineno)
+
+    def covers(self, node: Any, line: int) -> bool:
+        return self.line(node) <= line <= self.numbering.number(node.end_lineno)
+
+    def place(self, node: Any) -> str:
+        """Where a node is, in words."""
+        return self.numbering.name(node.lineno)
 
     def _offset(self, line: int, column_bytes: int) -> int:
         start = self._line_starts[line - 1]
         head = self._readable[start : start + column_bytes]
         if head.isascii():
             return start + column_bytes
-        return start + len(head.encode()[:column_bytes].decode())
+        return start + len(head.encode()[:column_bytes].decode(errors="ignore"))
 
 
-def _parse(text: str) -> ast.Module:
+def parse_tree(text: str) -> ast.Module:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about the user's code, such as "\d" in a string
-            return ast.parse(text)
+            return ast.parse(_LINE_BREAK.sub("\n", _readable(text)))
     except (RecursionError, MemoryError):
-        raise too_deep() from None
+        raise too_deep(None) from None
     except (SyntaxError, ValueError) as error:
         cause, line = getattr(error, "msg", str(error)), getattr(error, "lineno", None)
         if cause.startswith("too many"):
             raise too_deep(line) from None
-        message = f"this is not valid Python: {cause.partition('. ')[0]}"
-        raise GpufitError(message, "Correct the syntax and try again.", line=line) from None
+        message = f"the code is not valid Python: {re.split('[.;] ', cause)[0]}"
+        hint = "Correct it. If it needs a newer Python, install gpufit with that one."
+        raise GpufitError(message, hint, line=line) from None
 
 
-def too_deep(line: int | None = None) -> GpufitError:
-    message = f"the code is nested more than {MAX_DEPTH} levels deep"
-    return GpufitError(message, "Split the expression into simpler ones.", line=line)
+def _readable(text: str) -> str:
+    """A byte that is not UTF-8 is read as one letter, which leaves every position as it is."""
+    return _SURROGATE.sub("\N{LATIN SMALL LETTER THORN}", text)

@@ -1,0 +1,103 @@
+"""A notebook as a document: its cells are read as one Python file."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from gpufit.core.doubts import Doubt
+from gpufit.core.errors import GpufitError
+from gpufit.documents.notebook import magics
+from gpufit.documents.notebook.cells import Cell, code_cells
+from gpufit.documents.notebook.script import Script
+from gpufit.documents.parsed import Interpreted
+from gpufit.documents.program import Program
+from gpufit.documents.python.file import PythonFile
+from gpufit.documents.python.syntax import Source, parse_tree
+from gpufit.documents.reading import MAX_SIZE_MIB
+from gpufit.documents.values import KeyPath
+
+_MAY_SET_THE_RUN = re.compile(r"batch_?size|accum|Arguments\(|Config\(|Trainer\(", re.I)
+
+
+class Notebook(Interpreted):
+    def __init__(self, text: str, script: Script, file: PythonFile, doubts: list[Doubt]) -> None:
+        self.text, self.data = text, file.data
+        self._script, self._file, self._doubts = script, file, doubts
+        program = file.program or Program()
+        self.program = replace(program, doubts=(*program.doubts, *doubts))
+
+    @property
+    def code(self) -> str:
+        return self._script.text
+
+    def position(self, key: KeyPath) -> int | None:
+        at = self._file.position(key)
+        return None if at is None else self._script.position(at)
+
+    def line(self, key: KeyPath) -> int | None:
+        line = self._file.line(key)
+        return line and self._script.number(line)
+
+    def can_write(self, key: KeyPath) -> bool:
+        return self._file.can_write(key)
+
+    def attempts(self, key: KeyPath, value: object) -> Iterator[str]:
+        return map(self._script.with_edit, self._file.edits(key, value))
+
+    def reparse(self, text: str) -> Notebook:
+        script, doubts = _python_script(text, code_cells(text))
+        return Notebook(text, script, self._file.successor(Source(script.text, script)), doubts)
+
+    def edited(self, changes: Mapping[KeyPath, object]) -> Interpreted:
+        asking = Notebook(
+            self.text, self._script, self._file.asked_for(list(changes)), self._doubts
+        )
+        return Interpreted.edited(asking, changes)
+
+    @property
+    def side_effects(self) -> object:
+        return self._file.side_effects, len(self._doubts)
+
+    def is_derived(self, key: KeyPath) -> bool:
+        return self._file.is_derived(key)
+
+    def left_to_do(self, wanted: Mapping[str, Any]) -> dict[KeyPath, object]:
+        return self._file.left_to_do(wanted)
+
+
+def read_notebook(text: str, path: Path, line: int | None) -> Notebook:
+    cells = code_cells(text)
+    if sum(len(cell.source) for cell in cells) > MAX_SIZE_MIB * 2**20:
+        raise GpufitError(
+            f"the notebook's code is larger than {MAX_SIZE_MIB} MiB",
+            "Move the data out of its cells, into files.",
+        )
+    script, doubts = _python_script(text, cells)
+    source = Source(script.text, script)
+    if not source.tree.body:
+        raise GpufitError("the notebook has no Python code", "Give the notebook that trains.")
+    return Notebook(text, script, PythonFile(source, path, line), doubts)
+
+
+def _python_script(text: str, cells: list[Cell]) -> tuple[Script, list[Doubt]]:
+    """A cell that is not valid Python is left out, unless the run may depend on it."""
+    lines = {cell: magics.python_lines(cell.source) for cell in cells}
+    doubts, first_line = [], 1
+    for cell, own in lines.items():
+        try:
+            parse_tree("".join(line.text for line in own))
+        except GpufitError as error:
+            if _MAY_SET_THE_RUN.search(cell.source):
+                number = Script(text, lines).number(first_line + min(error.line or 1, len(own)) - 1)
+                message = f"in cell {cell.number}, {error.message}"
+                raise GpufitError(message, error.hint, line=number) from None
+            lines[cell] = magics.commented(own)
+            doubts.append(
+                Doubt(f"Cell {cell.number} is not valid Python, and was left out.", "either")
+            )
+        first_line += len(own)
+    return Script(text, lines), doubts

@@ -1,0 +1,32 @@
+"""Tell the kinds of Python file apart, and find the settings of each."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from gpufit.documents.python import home_made, mmengine
+from gpufit.documents.python.findings import Findings
+from gpufit.documents.python.interpreter import Interpreter
+from gpufit.documents.python.loaders import read_yolo
+from gpufit.documents.python.syntax import Source
+from gpufit.documents.python.trainer.runs import find_runs
+
+_DEFAULTS = "The script's options have their defaults. To give others, pass its command after --."
+
+
+def read_findings(
+    source: Source, path: Path, line: int | None, is_ampere: bool
+) -> tuple[list[Findings], Interpreter | None]:
+    """The findings of one run, or of several that are alike, and all that the code does."""
+    if mmengine.is_config(source):
+        return [mmengine.read(source, path)], None
+    code = Interpreter(source, is_ampere).run()
+    if runs := find_runs(code.calls):
+        from gpufit.documents.python.trainer.read import read  # only such scripts need it
+
+        found = read(code, runs, line)
+    else:
+        found = [read_yolo(code, line) or home_made.read(code)]
+    if code.parsers.defaults:
+        found[0].assumptions.append(_DEFAULTS)
+    return found, code

@@ -1,0 +1,199 @@
+"""The model that a Trainer gets, and what the script does to it before it trains."""
+
+from __future__ import annotations
+
+import re
+
+from gpufit.core.doubts import ACTIVATIONS, TRAINING_STATE
+from gpufit.documents.python.findings import Findings, is_given
+from gpufit.documents.python.interpreter import Interpreter
+from gpufit.documents.python.operators import dtype_name, truth
+from gpufit.documents.python.trainer import adapters, loading
+from gpufit.documents.python.trainer.runs import Run, makers
+from gpufit.documents.python.values import (
+    REST,
+    Arguments,
+    Call,
+    Function,
+    Record,
+    Value,
+    made_by,
+    merged,
+    possibilities,
+    unknown,
+)
+
+_CASTS = {"half": "float16", "bfloat16": "bfloat16", "float": "float32"}
+_CHANGING_METHOD = re.compile(r"freeze|checkpointing|quantiz|merge|compile|_adapter|prune|^apply$")
+_HARMLESS_ATTRIBUTE = re.compile(
+    r"generation_config|token|label|pretraining_tp|decoder_ids|problem_type|parallel|name|beams"
+    r"|length|warnings_issued"
+)
+_ONLY_LOOKS = re.compile(
+    r"Trainer$|Collator|Callback|[pP]ipeline$|^(isinstance|hasattr|type|str|repr|id|summary)$"
+    r"|chat_(format|template)$|^for_(training|inference)$|^(print|count|get_num|find_all)_"
+)
+
+
+def read_model(found: Findings, code: Interpreter, run: Run) -> None:
+    given = run.trainer.arguments if run.trainer else Arguments()
+    before = [call for call in code.calls if call.time < run.start]
+    before = [call for call in before if run.call.is_late or not call.is_late]
+    model = _model_of(code, given)
+    load = _load_behind(found, model) if model else None
+    loads = [call for call in before if loading.loads_model(call)]
+    if not run.trainer and len(loads) == 1:
+        load = loads[0]
+    options = found.entries.pop("model_init_kwargs", None) or given.get("model_init_kwargs")
+    if load:
+        loading.read_load(found, load)
+        _follow_changes(found, load, before, run)
+    elif model and found.framework == "trl" and _may_be_a_name(model, loads):
+        loading.read_name(found, model)
+        loading.read_options(found, _as_arguments(options, given), run.call.node)
+    else:
+        found.doubt("A model that from_pretrained does not load", run.call.node, "either")
+    if is_given(given.get("peft_config")):
+        adapters.read_peft_config(found, given.get("peft_config"), run.call.node)
+    if found.framework == "transformers":
+        found.facts.setdefault("upcasts", False)
+    _doubt_other_models(found, run, [call for call in loads if call is not load])
+    _doubt_changed_parameters(found, before)
+
+
+def _model_of(code: Interpreter, given: Arguments) -> Value | None:
+    factory = given.get("model_init")
+    if factory and isinstance(factory.content, Function):
+        return code.results.get(factory.content.node, [unknown()])[0]
+    return given.get("model", at=0)
+
+
+def _may_be_a_name(model: Value, loads: list[Call]) -> bool:
+    return isinstance(model.content, str) or not (loads or isinstance(model.content, Record))
+
+
+def _as_arguments(options: Value | None, of_trainer: Arguments) -> Arguments:
+    """What TRL hands to from_pretrained."""
+    own = {k: value for k, value in of_trainer.keywords.items() if k == "quantization_config"}
+    if options and isinstance(options.content, Record):
+        named = {k: value for k, value in options.content.entries.items() if k is not REST}
+        return Arguments((), named | own, options.content.get(REST))
+    return Arguments((), own, options if is_given(options) else None)
+
+
+def _load_behind(found: Findings, model: Value) -> Call | None:
+    """The call that loaded a model, which others may have wrapped since."""
+    loads, seen, waiting = [], set(), makers(model)
+    while waiting:
+        if (call := waiting.pop()) not in seen:
+            seen.add(call)
+            if loading.loads_model(call):
+                loads.append(call)
+            elif inner := call.arguments.get("model", at=0):
+                waiting += makers(inner)
+            elif call.owner:
+                waiting.append(call.owner)
+    if len(loads) > 1 or (loads and len(makers(model)) < len(possibilities(model))):
+        found.doubt("The branch that does not load this model", loads[0].node, "either")
+    return loads[0] if loads else None
+
+
+def _follow_changes(found: Findings, load: Call, calls: list[Call], run: Run) -> None:
+    forms = {load}  # the calls whose results are this model
+    configs = makers(load.arguments.get("config") or unknown())
+    for call in calls:
+        is_handed = any(made in forms for v in call.arguments.all() for made in makers(v))
+        if call.is_assignment and call.owner in (*forms, *configs):
+            _read_attribute(found, call)
+        elif call.owner in forms or (is_handed and not _ONLY_LOOKS.search(call.short_name)):
+            is_sure = call.surely_precedes(run.call) or call.branch == run.call.branch
+            # The effects of a call that may not happen go to findings that are thrown away.
+            target = found if is_sure else Findings(found.source)
+            (_read_method if call.owner in forms else _read_function)(target, call)
+            if not is_sure and (target.entries or target.facts or target.doubts):
+                found.doubt(f"Whether {call.short_name} is called", call.node, "either")
+        if is_handed or (call.owner in forms and call.name.startswith("merge")):
+            forms.update([] if call.short_name.endswith("Trainer") else [call])
+
+
+def _read_attribute(found: Findings, call: Call) -> None:
+    if call.short_name == "use_cache":
+        loading.read_use_cache(found, call.arguments.positional[0])
+    elif call.short_name != "requires_grad" and not _HARMLESS_ATTRIBUTE.search(call.name):
+        found.doubt(f"The change to the model's {call.name}", call.node, "either")
+
+
+def _read_method(found: Findings, call: Call) -> None:
+    dtypes = [dtype_name(value.content) for value in call.arguments.all()]
+    cast = next(filter(None, dtypes), None) if call.short_name == "to" else None
+    cast = cast or _CASTS.get(call.short_name)
+    if call.name == "gradient_checkpointing_enable":
+        _switch_checkpointing_on(found, call)
+    elif cast and "." not in call.name and "use_peft" not in found.entries:
+        found.imply("dtype", cast, call.node)
+    elif call.name == "add_adapter":
+        adapters.read_peft_config(found, call.arguments.get("adapter_config", at=0), call.node)
+    elif call.name == "gradient_checkpointing_disable":
+        found.doubt("Checkpointing that is switched off again", call.node, "adds")
+    elif cast or (_CHANGING_METHOD.search(call.short_name) and call.name != "enable_adapters"):
+        found.doubt(f"What {call.name} does to the model", call.node, "either")
+
+
+def _read_function(found: Findings, call: Call) -> None:
+    name = call.short_name
+    if name == "get_peft_model" and loading.is_unsloth(call):
+        adapters.read_unsloth_adapters(found, call)
+    elif name == "get_peft_model" or call.name.endswith(".PeftModel"):
+        adapters.read_peft_config(found, call.arguments.get("peft_config", at=1), call.node)
+    elif re.fullmatch("prepare_model_for_(kbit|int8)_training", name):
+        _read_kbit_preparation(found, call)
+    elif call.name == "torch.compile":
+        found.doubt("torch.compile", call.node, "either", ACTIVATIONS)
+    else:
+        function = ".".join(call.name.removeprefix("?.").split(".")[-2:])
+        found.doubt(f"What {function} does to the model", call.node, "either")
+
+
+def _read_kbit_preparation(found: Findings, call: Call) -> None:
+    """It casts what is not quantized to fp32, and checkpoints a quantized model by default."""
+    if not loading.is_quantized(found):
+        found.imply("dtype", "float32", call.node)
+        return
+    found.facts["upcasts"] = True
+    switch = call.arguments.get("use_gradient_checkpointing", at=1)
+    if not switch or truth(switch):
+        _switch_checkpointing_on(found, call)
+    elif truth(switch) is None:
+        found.doubt("Whether this checkpoints the model", call.node, "saves", ACTIVATIONS)
+
+
+def _switch_checkpointing_on(found: Findings, call: Call) -> None:
+    found.entries.pop("activation_checkpointing", None)
+    found.imply("gradient_checkpointing", True, call.node)
+    found.settled.add("gradient_checkpointing")
+
+
+def _doubt_other_models(found: Findings, run: Run, others: list[Call]) -> None:
+    given = run.call.arguments
+    reference = given.get("ref_model", at=1 if found.facts.get("trainer") == "dpo" else None)
+    name = found.entries.get("model_name_or_path", unknown()).content
+    for call in others:
+        # Without adapters, a copy of the model is traced as its reference anyway.
+        is_copy = (call.arguments.get(at=0) or unknown()).content == name
+        if call is not made_by(reference) or not is_copy or "use_peft" in found.entries:
+            found.doubt("Another model that may be on the GPU", call.node, "adds")
+    for key, value in given.keywords.items():
+        if key.endswith("_model") and is_given(value) and not made_by(value):
+            found.doubt(f"The {key}", run.call.node, "adds")
+
+
+def _doubt_changed_parameters(found: Findings, calls: list[Call]) -> None:
+    for call in calls:
+        if call.short_name in ("requires_grad", "requires_grad_"):
+            is_on = truth(merged(call.arguments.all() or [Value(True)]))
+            if is_on is not True:
+                found.doubt("Freezing part of the model", call.node, "saves", TRAINING_STATE)
+            if is_on is not False and call.is_assignment and "use_peft" in found.entries:
+                found.doubt("Training more than the adapters", call.node, "adds")
+        elif call.is_assignment and call.short_name == "data":
+            found.doubt("The change to the parameters' data", call.node, "either")
