@@ -13,6 +13,9 @@ from gpufit.lengths.result import Excess
 _BLOCK = re.compile(r"block|ctx|context|tokens_?per_?sample|time_?steps?|signal_?len", re.I)
 _FILLING_SWITCHES = """packing sample_packing packed pack_sequences group_texts pad_to_max_length
 pad_to_max_len pad_to_sequence_len""".split()
+_FILLING_CODE = re.compile(
+    r"""padding\s*=\s*\\?["']max_length|ConstantLengthDataset|group_texts\("""
+)
 
 
 @dataclass(frozen=True)
@@ -43,8 +46,8 @@ def usual_rows(keys: Keys) -> Rows:
         return Rows(f"the file sets {keys.name('seq_len')}, a block that the text always fills")
     blocks = dict.fromkeys(["", "".join(f"{part}." for part in key[:-1])])
     filled = filled_by(keys, *[block + name for block in blocks for name in _FILLING_SWITCHES])
-    is_padded = any(config.get(f"{block}padding") == "max_length" for block in blocks)
-    is_coded = re.search(r"""padding\s*=\s*\\?["']max_length""", config.document.text)
-    if is_padded or is_coded:
+    if any(config.get(f"{block}padding") == "max_length" for block in blocks):
         filled = "padding is max_length, which makes every row as long as the cap"
+    elif config.document.program and _FILLING_CODE.search(config.document.text):
+        filled = "the script pads or joins its samples up to the cap"
     return Rows(filled, max(int(config.number("pad_to_multiple_of")), 1))

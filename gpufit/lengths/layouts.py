@@ -119,7 +119,7 @@ class TrlFormats:
 
     text_column: str = "text"
     template: str | None = None  # None: the tokenizer's
-    marks_answers: bool = False  # TRL then swaps a template without the tag for one of its own
+    marks_answers: bool = False  # TRL then uses its own version of the template
 
     exact = True
 

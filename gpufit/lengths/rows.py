@@ -38,7 +38,7 @@ def read_rows(path: Path, kind: str) -> Iterator[tuple[Row, float]]:
         raise UnknownLengthsError(f"reading {path} needs the package pyarrow") from None
     except UnicodeDecodeError:
         raise UnknownLengthsError(f"{path} is not UTF-8 text") from None
-    except (OSError, ValueError, EOFError, RecursionError, csv.Error, zlib.error) as error:
+    except (OSError, ValueError, EOFError, RuntimeError, csv.Error, zlib.error) as error:
         cause = getattr(error, "strerror", None) or error
         raise UnknownLengthsError(f"{path} cannot be read ({cause})") from None
 
@@ -88,6 +88,7 @@ def _csv_rows(file: TextIO) -> Iterator[Row]:
     lines = _lines(file)
     header = next((line for line in lines if line.strip()), "")
     reader = csv.DictReader(chain([header], lines), delimiter=max(",;\t", key=header.count))
+    reader.fieldnames = [name.strip() for name in reader.fieldnames or []]
     for row in reader:
         if None in row:
             raise ValueError(f"line {reader.line_num:,} has more fields than the header")

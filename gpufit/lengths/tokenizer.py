@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import json
 import unicodedata
 from collections.abc import Sequence
@@ -45,15 +46,19 @@ class Tokenizer:
         """Why bytes must stand in for tokens, or "" if they need not."""
         if _VOCABULARY not in self.files:
             return f"no {_VOCABULARY} was found for {self.name}"
-        return (
-            "" if self._engine else f"the package tokenizers is missing or cannot read {self.name}"
-        )
+        if not self._engines:
+            return f"the package tokenizers is missing, or cannot read the tokenizer of {self.name}"
+        return ""
 
     def count(self, texts: Sequence[str]) -> list[int]:
         """Returns the tokens of each text, without special ones."""
-        if self._engine is None:
+        if not self._engines:
             return [most_tokens(text) for text in texts]
-        return [len(ids) for ids in self._engine.encode_batch_fast(texts, add_special_tokens=False)]
+        try:
+            ways = [way.encode_batch_fast(texts, add_special_tokens=False) for way in self._engines]
+        except Exception as error:  # the library raises no narrower class
+            raise UnknownLengthsError(f"the tokenizer of {self.name} fails ({error})") from None
+        return [max(map(len, encodings)) for encodings in zip(*ways, strict=True)]
 
     def count_recurring(self, text: str) -> int:
         """Returns the tokens of a text that every sample has, and counts it only once."""
@@ -64,10 +69,10 @@ class Tokenizer:
     @cached_property
     def added(self) -> int:
         """How many special tokens it puts around a text."""
-        if self._engine is None:
+        if not self._engines:
             return MOST_SPECIAL_TOKENS
         asked_for = sum(bool(self._settings.get(f"add_{end}_token")) for end in ("bos", "eos"))
-        return max(int(self._engine.num_special_tokens_to_add(False)), asked_for)
+        return max(int(self._engines[0].num_special_tokens_to_add(False)), asked_for)
 
     @cached_property
     def special_tokens(self) -> dict[str, str]:
@@ -90,16 +95,26 @@ class Tokenizer:
         return template
 
     @cached_property
-    def _engine(self) -> Any:
+    def _engines(self) -> list[Any]:
+        """The tokenizer as its file has it, and also as Transformers 5 builds it if that differs.
+
+        Its GPT2Tokenizer drops the file's own rules for splitting, such as SmolLM2's for digits.
+        """
         try:
             import tokenizers
 
             engine = tokenizers.Tokenizer.from_file(str(self.files[_VOCABULARY]))
-        except Exception:  # the library raises no narrower class
-            return None
+        except Exception:
+            return []
         engine.no_truncation()
         engine.no_padding()
-        return engine
+        plain = tokenizers.pre_tokenizers.ByteLevel
+        is_gpt2 = str(self._settings.get("tokenizer_class")).startswith("GPT2")
+        if not is_gpt2 or isinstance(engine.pre_tokenizer, plain):
+            return [engine]
+        rebuilt = copy.deepcopy(engine)
+        rebuilt.pre_tokenizer = plain(add_prefix_space=bool(self._settings.get("add_prefix_space")))
+        return [engine, rebuilt]
 
     @cached_property
     def _settings(self) -> dict[str, Any]:

@@ -148,3 +148,17 @@ def test_data_is_read_with_progress_and_again_only_once_it_has_changed(model, lo
 def test_a_path_may_start_from_a_folder_above_the_config(model, load, jsonl, say):
     jsonl([{"text": say(10)}], "project/data/a.jsonl")
     assert found(load(SFT, "project/recipes/sft.json")) == (1, 12)
+
+
+def test_gpt2s_class_is_counted_with_and_without_the_files_own_splitting(model, load, jsonl, write):
+    from tokenizers import Tokenizer, pre_tokenizers
+
+    tokenizer = Tokenizer.from_file("model/tokenizer.json")
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
+        [pre_tokenizers.Whitespace(), tokenizer.pre_tokenizer]
+    )
+    tokenizer.save("model/tokenizer.json")
+    jsonl([{"text": "the\n\n\nkettle"}])
+    assert found(load(SFT)) == (1, 4)
+    write({"tokenizer_class": "GPT2Tokenizer"}, "model/tokenizer_config.json")
+    assert found(load(SFT)) == (1, 7)

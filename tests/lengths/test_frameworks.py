@@ -146,3 +146,13 @@ def test_a_plan_leaves_a_generous_cap_alone(write, tracer):
     result = gpufit.optimize(config, gpu="4060")
     assert (result.verdict, result.changes) == ("fits", [])
     assert "the longest has 202 tokens" in " ".join(result.assumptions)
+
+
+@pytest.mark.parametrize(
+    ("program", "length"),
+    [("trl sft", 202), ("python -m trl.scripts.sft", 202), ("python my.py", 4096)],
+)
+def test_only_the_frameworks_own_script_is_known_to_add_no_text(load, program, length):
+    flags = "--model_name_or_path model --dataset_name data/text.jsonl --dataset_text_field text"
+    script = f"{program} {flags} --per_device_train_batch_size 2 --max_length 4096\n"
+    assert load(script, "run.sh").settings.length == length

@@ -51,7 +51,7 @@ def data(config: Config) -> Data:
 
 def _sources(config: Config, entry: KeyPath) -> list[Source]:
     """The names in data_files start from the current folder, where the path is local."""
-    path = name_at(config, (*entry, "path")) or "datasets"
+    path = common.path_at(config, entry)
     layout = common.unseen_by(config, *_OTHER_TEXTS) or _layout(config, entry)
     names = common.file_names(config, (*entry, "data_files"))
     is_local = any((folder / path).is_dir() for folder in common.folders(config))

@@ -13,6 +13,7 @@ from gpufit.lengths.data import Source
 from gpufit.lengths.layouts import Layout, Unseen, Wording
 from gpufit.lengths.result import UnknownLengthsError
 
+FILE_KEYS = ("train_file", "validation_file", "test_file")
 LOADERS = ("json", "csv", "parquet", "arrow", "text")
 GENERATES = "the model generates text up to the cap"
 OWN_CODE = Unseen("your script may build the text in its own way")
@@ -45,10 +46,10 @@ def folders(config: Config) -> list[Path]:
 
 def runs_one_of(config: Config, scripts: str) -> bool:
     """Returns whether the program is one that the pattern matches. A plain file is trusted."""
-    document = config.document
-    if document.path.suffix in (".py", ".ipynb"):
+    if config.document.path.suffix in (".py", ".ipynb"):
         return False
-    return document.program is None or bool(re.search(rf"(?m)^[^#\n]*\b({scripts})", document.text))
+    program = config.document.program
+    return program is None or bool(re.search(rf"\b({scripts})", " ".join(program.words)))
 
 
 def name_at(config: Config, key: Key) -> str | None:
@@ -57,6 +58,12 @@ def name_at(config: Config, key: Key) -> str | None:
     if config.is_deferred(key) or not isinstance(value, str | None):
         raise UnknownLengthsError("a setting of the data is not plain text")
     return value or None
+
+
+def path_at(config: Config, entry: KeyPath) -> str:
+    if path := name_at(config, (*entry, "path")):
+        return path
+    raise UnknownLengthsError("a dataset has no path")
 
 
 def mapping_at(config: Config, key: Key) -> dict[str, Any]:

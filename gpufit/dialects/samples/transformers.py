@@ -14,7 +14,6 @@ from gpufit.lengths.data import Data, Source
 from gpufit.lengths.layouts import AnyColumns, Layout
 
 _EXAMPLES = r"run_(mlm|glue|classification|ner|qa|summarization|translation)\.py"
-_FILE_KEYS = ("train_file", "validation_file", "test_file")
 
 
 def rows(keys: Keys) -> Rows:
@@ -54,7 +53,7 @@ def data(config: Config) -> Data:
     layout = _layout(config)
     # The scripts prefer a dataset's name to files, and run_glue.py prefers a task's name to both.
     is_glue = config.is_on("task_name") and not _tags_words(config)
-    keys = ["dataset_name"] if config.is_on("dataset_name") else [] if is_glue else _FILE_KEYS
+    keys = ["dataset_name"] if config.is_on("dataset_name") else [] if is_glue else common.FILE_KEYS
     names = [name for key in keys if (name := name_at(config, key))]
     return Data([Source(name, layout) for name in names], name_at(config, "tokenizer_name"))
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from gpufit.config.config import Config
 from gpufit.config.keys import Keys
-from gpufit.config.rows import Rows, filled_by
+from gpufit.config.rows import Rows, filled_by, usual_rows
 from gpufit.core.versions import older_than
 from gpufit.dialects.samples import common
 from gpufit.dialects.samples.common import name_at
@@ -15,14 +15,16 @@ from gpufit.lengths.layouts import Layout, TrlFormats, Unseen
 _OWN_SCRIPTS = r"(trl\s+|scripts[/.])(sft|dpo|kto|reward)\b"
 # Keys of other scripts that are built on TRL, and those that skip its preparation.
 _OTHER_TEXTS = """dataset_mixture dataset_mixer dataset_kwargs chat_template system_prompt tools
-chat_template_kwargs dataset_prompt_column step_separator""".split()
+chat_template_kwargs dataset_prompt_column step_separator eval_dataset eval_dataset_name""".split()
 # With pad_to_multiple_of at "auto", for cuDNN's attention on capability 9 and 10.
 _AUTO_MULTIPLE = 128
 
 
 def rows(keys: Keys, trainer: str, crossed: bool) -> Rows:
     config = keys.config
-    filled = common.GENERATES if trainer == "grpo" else filled_by(keys, "packing", "eval_packing")
+    if trainer == "grpo":
+        return Rows(common.GENERATES)
+    filled = usual_rows(keys).filled or filled_by(keys, "eval_packing")
     is_auto = config.get("pad_to_multiple_of", "auto") == "auto"
     multiple = _AUTO_MULTIPLE if is_auto and config.hardware.capability[0] in (9, 10) else 1
     if config.is_on("packing") and _splits_samples(config):
@@ -38,10 +40,9 @@ def _splits_samples(config: Config) -> bool:
 def data(config: Config) -> Data:
     layout, sources = _layout(config), []
     for entry in common.entries(config, "datasets"):
-        path = name_at(config, (*entry, "path")) or "datasets"
-        sources += common.loaded(config, entry, path, layout)
-    if not sources and (name := name_at(config, "dataset_name")):
-        sources = [Source(name, layout)]
+        sources += common.loaded(config, entry, common.path_at(config, entry), layout)
+    keys = common.FILE_KEYS if sources else ("dataset_name", *common.FILE_KEYS)
+    sources += [Source(name, layout) for key in keys if (name := name_at(config, key))]
     return Data(sources, name_at(config, "tokenizer_name_or_path"))
 
 
