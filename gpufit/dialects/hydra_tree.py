@@ -52,7 +52,7 @@ def _about_the_copy(tree: Composed) -> list[str]:
     placement, warnings = tree.placement, []
     if tree.has_moved_self:
         warnings.append("_self_ is further down the defaults list, so that the new values win.")
-    if placement.is_whole and not tree.failure:
+    if tree.is_whole:
         sign = "+" if placement.choices.appended else ""
         option = f"{sign}{placement.group}=" if placement.group else "--config-name"
         warnings.append(f"Keep the copy beside {tree.path.name}, and name it with {option}.")

@@ -61,7 +61,7 @@ class App:
         layers = expander.layers(self.primary)
         # A group that code registers has no folder, and shows only as a config that is not found.
         unseen = {layer.name.rpartition("/")[0] for layer in layers if not layer.file}
-        named = unseen & expander.groups & {overrides[index].name for index in values}
+        named = unseen.intersection(expander.groups, (overrides[index].name for index in values))
         if named - set(unseen_groups):
             return self._expand(overrides, named.union(unseen_groups))
         return expander, layers, values

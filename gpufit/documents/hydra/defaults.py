@@ -45,7 +45,7 @@ class Expander:
         self.repository = repository
         self.choices = replace(choices, options=dict(choices.options))
         self.chosen: dict[str, Choice] = {}
-        self.groups: set[str] = set()  # all that a list names, with or without an option
+        self.groups: dict[str, Entry] = {}  # all that a list names, with or without an option
         self.interpolated: set[str] = set()  # the keys whose options name other files
         self._used: set[str] = set()
         self._open: list[ConfigFile] = []
@@ -101,7 +101,7 @@ class Expander:
     def _overridden(self, entry: Entry) -> Entry:
         if not entry.is_group:
             return entry
-        self.groups.add(entry.group)
+        self.groups.setdefault(entry.group, entry)
         if entry.key not in self.choices.options:
             return entry
         self._used.add(entry.key)
@@ -113,13 +113,18 @@ class Expander:
         if key in deleted and deleted[key] in (None, entry.option):
             self._used.add(key)
             return False
-        if key in self.chosen and self.chosen[key] != entry.option and self._open:
+        if key in self.chosen and self._open and not self._may_repeat(entry):
             raise self._open[-1].error(
                 f"the defaults lists choose an option for {key} twice",
                 f"Write the later choice as 'override {key}: ...'.",
             )
         self.chosen[key] = entry.option
         return entry.option is not None
+
+    def _may_repeat(self, entry: Entry) -> bool:
+        """Hydra lets the same choice come twice, unless it is of a file with no list of its own."""
+        file = self.repository.find(entry.config)
+        return self.chosen[entry.key] == entry.option and (not file or bool(file.entries))
 
     def _resolved(self, entry: Entry, siblings: list[Entry]) -> Entry:
         """What cannot be resolved, such as `${oc.env:MODEL}`, stays, and so names no file."""

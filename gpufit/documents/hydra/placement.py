@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from math import inf
 from pathlib import Path
 
 from gpufit.core.errors import GpufitError
@@ -74,7 +75,7 @@ class _Root:
     def as_fragment(self, option: Entry) -> Placement:
         return Placement(App(self.repository, None), Choices(appended=[option]))
 
-    def primaries(self) -> dict[App, set[str]]:
+    def primaries(self) -> dict[App, dict[str, Entry]]:
         """Returns the configs in this folder that compose others, each with its groups."""
         found = {}
         for path in sorted(self.repository.folders[0].glob("*.yaml"))[:_MOST_FILES]:
@@ -99,9 +100,13 @@ def place(file: ConfigFile) -> Placement:
     for root, primaries in trees:
         for option in root.options():
             if apps := [app for app, groups in primaries.items() if option.path in groups]:
-                whole = _in_app(apps, Choices({option.path: option.option})) if is_global else None
+                # A group that only other groups list holds parts of experiments, not whole ones.
+                apps = [app for app in apps if is_global and not primaries[app][option.path].base]
+                whole = _in_app(apps, Choices({option.path: option.option}))
                 return whole or root.as_fragment(option)
     fragments = [root.as_fragment(option) for root in roots for option in root.options()]
+    if _gaps(alone) == inf:  # a place that only hides the broken file is no better
+        fragments = [fragment for fragment in fragments if not _gaps(fragment)]
     best = min([alone, *fragments], key=_gaps)
     if best is alone and (not trees or any(entry.is_group for entry in file.entries)):
         return replace(alone, is_whole=bool(file.entries) or not is_global)
@@ -135,7 +140,7 @@ def _in_app(apps: list[App], choices: Choices) -> Placement | None:
     """Returns the file's place in the one app that is for training and can take it."""
     for_training = [app for app in apps if not _NOT_FOR_TRAINING.search(str(app.primary))]
     placements = [Placement(app, choices, is_whole=True) for app in for_training or apps]
-    possible = [placement for placement in placements if _gaps(placement) < float("inf")]
+    possible = [placement for placement in placements if _gaps(placement) < inf]
     return possible[0] if len(possible) == 1 else None
 
 
@@ -144,5 +149,5 @@ def _gaps(placement: Placement) -> float:
     try:
         files = [layer.file for layer in placement.layers()]
     except GpufitError:
-        return float("inf")
-    return files.count(None) if placement.app.repository.unsaved in files else float("inf")
+        return inf
+    return files.count(None) if placement.app.repository.unsaved in files else inf
