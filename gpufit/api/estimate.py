@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Any, overload
 
 from gpufit.config.hints import Hints
-from gpufit.core.errors import GpufitError
 from gpufit.core.results import Estimate
 from gpufit.devices import Target
 from gpufit.devices.oom_message import OomSource
 from gpufit.devices.targets import OneGpu, SeveralGpus, TargetOptions
-from gpufit.dialects.load import checked, load_setup, with_model
+from gpufit.dialects.load import Input, checked, load_setup, place_of, with_model
+from gpufit.dialects.stages import stages_of
 from gpufit.estimation.evaluator import Progress, TraceEvaluator, tracing
 from gpufit.measure.options import TIMEOUT_SECONDS, VirtualOptions
 from gpufit.planning.project import project_choices
 from gpufit.planning.result import estimate_of
-
-Input = str | Path | list[str] | tuple[str, ...]
+from gpufit.planning.stages import worst_of
 
 
 @overload
@@ -37,6 +36,7 @@ def estimate(  # type: ignore[misc]  # it names the options
     values: Mapping[str, object] | None = None,
     keys: Mapping[str, str] | None = None,
     dialect: str | None = None,
+    line: int | None = None,
     models_dir: str | Path | None = None,
     workload: str | None = None,
     run: str | Sequence[str] | None = None,
@@ -48,48 +48,53 @@ def estimate(  # type: ignore[misc]  # it names the options
 ) -> Estimate | list[Estimate]:
     """Whether a config fits, and where its memory goes. A list of GPUs gives a list.
 
-    The arguments are the command's options; `values` is --set and `keys` is --key. With
-    `virtual`, `config` is a script or the words of a command. `progress` is called with a line
+    The arguments are the command's options; `values` is --set and `keys` is --key.
+    `config` is a file, or the words of a command. `progress` is called with a line
     of text before each trace, and at each stage of a virtual run. `error` is an
     out-of-memory message: its text, the path of a log, or the exception itself.
     """
-    hints = Hints.parse(values, keys, dialect, workload)
+    hints = Hints.parse(values, keys, dialect, workload, line)
     choice = TargetOptions(target_vram, gpu, device, memory_fraction, error)
-    options = VirtualOptions(online, num_gpus, timeout, models_dir, progress)
-    if virtual and run is not None:
-        raise GpufitError("--virtual and --run each name what to run", "Drop one.")
-    if virtual:
+    options = VirtualOptions(online, num_gpus, timeout, models_dir, progress, virtual)
+    words = [*map(str, config)] if isinstance(config, list | tuple) else [str(config)]
+    options.check_run(run, is_command=isinstance(config, list | tuple) and not virtual)
+    if virtual and not "".join(words[:1]).endswith(
+        ".ipynb"
+    ):  # so it need not be one that gpufit can read
         from gpufit.measure.virtual.estimate import estimate_command  # slow to import
 
-        words = config if isinstance(config, list | tuple) else [config]
-        results = estimate_command([*map(str, words)], hints, choice.targets(), options)
-    elif isinstance(config, list | tuple):
-        raise GpufitError("a command is run only with --virtual", "Add --virtual before the --.")
+        results = estimate_command(words, hints, choice.targets(), options)
     else:
-        results = _of_config(Path(config), hints, choice, run, options)
+        results = _of_config(Path(words[0]) if virtual else config, hints, choice, run, options)
     return results if choice.is_several else results[0]
 
 
 def _of_config(
-    path: Path,
+    config: Input,
     hints: Hints,
     choice: TargetOptions,
     run: str | Sequence[str] | None,
     options: VirtualOptions,
 ) -> list[Estimate]:
-    setup = load_setup(path, hints, project_choices(path).hints)
-    modelled = cache(partial(with_model, setup, options.models_dir, options.progress))
+    setup = load_setup(config, hints, project_choices(place_of(config)).hints)
+    stages = stages_of(setup)
+    modelled = cache(lambda: [with_model(s, options.models_dir, options.progress) for s in stages])
 
     def by_traces(target: Target) -> Estimate:
-        placed = modelled().on(target.hardware)
-        found = TraceEvaluator(target, estimator).assess_in_full(placed)
-        return estimate_of(placed, target, found, placed.keys.overruled())
+        traces = TraceEvaluator(target, estimator)
+        placed = [stage.on(target.hardware) for stage in modelled()]
+        results = [
+            estimate_of(stage, target, traces.assess_in_full(stage), stage.keys.overruled())
+            for stage in placed
+        ]
+        return worst_of(placed, results)
 
     with tracing(options.progress) as estimator:
-        if run is not None:
+        if run is not None or options.runs_the_input:
             from gpufit.measure.virtual.estimate import estimate_config  # slow to import
 
             return estimate_config(setup, run, choice.targets(), options, by_traces)
-        options.check_unused()
-        checked(setup)
+        options.check_unused(processes=setup.config.program.launch.processes)
+        for stage in stages:
+            checked(stage)
         return [by_traces(target) for target in choice.targets()]

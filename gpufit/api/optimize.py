@@ -10,11 +10,13 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 
 from gpufit.config.hints import Hints, check_name
 from gpufit.core.errors import GpufitError, UnsupportedError
-from gpufit.core.results import Optimization, Trial
+from gpufit.core.results import Estimate, Optimization, Trial
 from gpufit.devices import Target
 from gpufit.devices.oom_message import OomSource
 from gpufit.devices.targets import OneGpu, SeveralGpus, TargetOptions
-from gpufit.dialects.load import checked, load_setup, with_model
+from gpufit.dialects.dialect import Setup
+from gpufit.dialects.load import Input, checked, load_setup, place_of, with_model
+from gpufit.dialects.stages import stages_of
 from gpufit.estimation.evaluator import Progress, TraceEvaluator, tracing
 from gpufit.measure.buckets import parse_buckets
 from gpufit.measure.options import TIMEOUT_SECONDS, SearchOptions, VirtualOptions
@@ -26,18 +28,19 @@ from gpufit.output.report.sections import FootprintOf, report_path, write_report
 from gpufit.planning.job import Job
 from gpufit.planning.permissions import Permissions
 from gpufit.planning.project import project_choices
-from gpufit.planning.result import Conclusion, conclude
+from gpufit.planning.result import Conclusion, conclude, estimate_of
+from gpufit.planning.stages import fit_stages
 
 if TYPE_CHECKING:
     from gpufit.measure.virtual.evaluator import VirtualEvaluator
 
 
 @overload
-def optimize(config: str | Path, *, gpu: OneGpu = None, **options: Any) -> Optimization: ...
+def optimize(config: Input, *, gpu: OneGpu = None, **options: Any) -> Optimization: ...
 @overload
-def optimize(config: str | Path, *, gpu: SeveralGpus, **options: Any) -> list[Optimization]: ...
+def optimize(config: Input, *, gpu: SeveralGpus, **options: Any) -> list[Optimization]: ...
 def optimize(  # type: ignore[misc]  # it names the options
-    config: str | Path,
+    config: Input,
     *,
     target_vram: int | str | None = None,
     gpu: OneGpu | SeveralGpus = None,
@@ -47,6 +50,7 @@ def optimize(  # type: ignore[misc]  # it names the options
     values: Mapping[str, object] | None = None,
     keys: Mapping[str, str] | None = None,
     dialect: str | None = None,
+    line: int | None = None,
     models_dir: str | Path | None = None,
     workload: str | None = None,
     keep: Iterable[str] = (),
@@ -59,6 +63,7 @@ def optimize(  # type: ignore[misc]  # it names the options
     dry_run: bool = False,
     force: bool = False,
     run: str | Sequence[str] | None = None,
+    virtual: bool = False,
     online: bool = False,
     num_gpus: int | None = None,
     timeout: float = TIMEOUT_SECONDS,
@@ -73,23 +78,33 @@ def optimize(  # type: ignore[misc]  # it names the options
 
     The arguments are those of `estimate` and the command's options. Where nothing fits, the
     verdict is "too_big", nothing is written, and `advice` says what would help. With `run`, the
-    plan rests on that command's runs on the virtual GPU, and with `search` on real trials.
+    plan rests on that command's runs on the virtual GPU, with `virtual` on the input's own, and
+    with `search` on real trials. For the words of a command, the result is in `command`.
     """
     if search:
         search = replace(search, run=search.run or run)
         run, timeout = search.run, search.timeout
-    virtual_options = VirtualOptions(online, num_gpus, timeout, models_dir, progress)
-    is_virtual = run is not None and not search
-    if not is_virtual:
-        virtual_options.check_unused(has_guess=run is not None)
-    elif strategy == "rules" or buckets:
-        raise GpufitError("--run goes with neither --strategy rules nor --buckets", "Drop one.")
+    virtual_options = VirtualOptions(online, num_gpus, timeout, models_dir, progress, virtual)
+    is_command, is_virtual = (
+        isinstance(config, list | tuple),
+        virtual or (run is not None and not search),
+    )
+    virtual_options.check_run(run, is_command)
+    if is_virtual and (strategy == "rules" or buckets or search):
+        option = "--virtual" if virtual else "--run"
+        other = "--search" if search else "--buckets" if buckets else "--strategy rules"
+        raise GpufitError(f"{option} does not go with {other}", "Drop one.")
+    if is_command and output is not None:
+        raise GpufitError("a command is printed, and has no --output", "Drop it.")
     _check_options(strategy, batch_factor, grow, search, bool(buckets))
-    project = project_choices(config)
+    project = project_choices(place_of(config))
     permissions = Permissions.parse(keep, allow).over(project.permissions)
     bins = parse_buckets(buckets, sample_rate, ratio, search)
-    setup = load_setup(config, Hints.parse(values, keys, dialect, workload), project.hints)
-    setup = setup if is_virtual else checked(setup)  # a program may work its batch out by itself
+    setup = load_setup(config, Hints.parse(values, keys, dialect, workload, line), project.hints)
+    stages = [setup] if run is not None or virtual else stages_of(setup)  # a run stops in the first
+    if not is_virtual:  # or else the program may work its batch out by itself
+        virtual_options.check_unused(run is not None, setup.config.program.launch.processes)
+        stages = list(map(checked, stages))
     choice = TargetOptions(target_vram, gpu, device, memory_fraction, error)
     targets, place = choice.for_trials() if search else (choice.targets(), None)
     old = setup.config.document
@@ -97,23 +112,39 @@ def optimize(  # type: ignore[misc]  # it names the options
     page = report_path(report, [old.path, *paths], force) if report else None
     history = storage.history_of(old.path, old.raw)
     if strategy == "auto":
-        setup = with_model(setup, models_dir, progress, may_cut=True)
+        stages = [with_model(stage, models_dir, progress, may_cut=True) for stage in stages]
 
-    def fit_to(target: Target, virtual: VirtualEvaluator | None) -> tuple[Conclusion, FootprintOf]:
+    def fit_to(target: Target, runs: VirtualEvaluator | None) -> tuple[Conclusion, FootprintOf]:
         """Plans by the best means at hand: trials, virtual runs, traces, or else the rules."""
-        job = Job(setup.on(target.hardware), target, permissions, history, grow, batch_factor)
-        if virtual and is_virtual:
+        jobs = [
+            Job(
+                stage.on(target.hardware),
+                target,
+                permissions,
+                history,
+                grow,
+                batch_factor,
+                num_gpus or 1,
+            )
+            for stage in stages
+        ]
+        if runs and is_virtual:
             from gpufit.measure.virtual.planning import by_virtual_runs  # slow to import
 
             try:
-                return by_virtual_runs(job, virtual), virtual.footprint_for
+                return by_virtual_runs(jobs[0], runs), runs.footprint_for
             except UnsupportedError as unsupported:
-                job = replace(job, target=target.with_warning(unsupported.message))
-        traces = TraceEvaluator(job.target, estimator)
-        return by_traces_or_trials(job, traces, virtual), traces.footprint_for
+                jobs = [replace(jobs[0], target=target.with_warning(unsupported.message), gpus=1)]
+        traces = TraceEvaluator(jobs[0].target, estimator)
+
+        def estimate(stage: Setup) -> Estimate:
+            return estimate_of(stage, target, traces.assess_in_full(stage))
+
+        fit = partial(by_traces_or_trials, traces=traces, runs=runs)
+        return fit_stages(jobs, fit, estimate), traces.footprint_for
 
     def by_traces_or_trials(
-        job: Job, traces: TraceEvaluator, virtual: VirtualEvaluator | None
+        job: Job, traces: TraceEvaluator, runs: VirtualEvaluator | None
     ) -> Conclusion:
         placed = checked(job.setup)
         # A trace describes a GPU, so it has no place beside a measurement of the CPU.
@@ -124,7 +155,7 @@ def optimize(  # type: ignore[misc]  # it names the options
         if search or bins:
             from gpufit.measure.planning import by_search  # slow to import
 
-            outcome = by_search(job, traces, before, bins, search, place, on_trial, virtual)
+            outcome = by_search(job, traces, before, bins, search, place, on_trial, runs)
         elif before.demand:
             outcome = job.by_estimates(traces)
         else:
@@ -140,7 +171,7 @@ def optimize(  # type: ignore[misc]  # it names the options
         plans = list(map(fit_to, targets, evaluators))
         conclusions = [with_diff(conclusion, setup.config) for conclusion, _ in plans]
         if not dry_run:
-            conclusions = save_copies(conclusions, paths, old, force)
+            conclusions = save_copies(conclusions, paths, setup.config, force)
         if page:
             write_report(page, conclusions, setup.config, [charts for _, charts in plans])
     results = [replace(conclusion.result, report=page) for conclusion in conclusions]

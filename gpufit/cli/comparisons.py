@@ -10,7 +10,7 @@ from gpufit.cli import render
 from gpufit.cli.failures import say_error
 from gpufit.cli.matrix import FailedRow, Row, estimated, failed
 from gpufit.cli.output import Piece, say, say_wrapped
-from gpufit.cli.plans import changed_key
+from gpufit.cli.plans import changed_key, name_of
 from gpufit.cli.tables import header, say_grid
 from gpufit.core.text import spelled
 
@@ -48,7 +48,7 @@ def _matrix_row(row: Row) -> list[Piece]:
 
 
 def show_comparison(results: Sequence[Optimization]) -> None:
-    say((str(results[0].config), "bold"), f" on {len(results)} GPUs, in MiB")
+    say((name_of(results[0]), "bold"), f" on {len(results)} GPUs, in MiB")
     say()
     verdicts = [render.verdict(result, with_basis=False) for result in results]
     sizes: list[list[Piece]] = [

@@ -1,8 +1,6 @@
 from __future__ import annotations
 
-import shutil
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
@@ -10,6 +8,7 @@ from typer import Argument, Option
 import gpufit
 from gpufit.cli import matrix, options, render
 from gpufit.cli.comparisons import show_matrix
+from gpufit.cli.inputs import Input, is_command
 from gpufit.cli.output import print_json, say, showing_progress
 from gpufit.config.hints import check_name
 from gpufit.devices.targets import TargetOptions
@@ -26,9 +25,7 @@ EXAMPLES = options.examples(
 def run(
     configs: Annotated[
         list[str],
-        Argument(
-            metavar="CONFIG...", help="Training configs; with --virtual, a script or command."
-        ),
+        Argument(metavar="CONFIG...", help=options.INPUT_HELP),
     ],
     *,
     gpus: options.Gpus = None,
@@ -37,9 +34,7 @@ def run(
         str | None,
         Option(metavar="COMMAND", help='Run this on a virtual GPU: "python train.py {config}".'),
     ] = None,
-    virtual: Annotated[
-        bool, Option("--virtual", help="Run the script, or the command after --, on a virtual GPU.")
-    ] = False,
+    virtual: options.Virtual = False,
     virtual_gpu: options.VirtualGpu,
     timeout: Annotated[
         float, Option(metavar="SECONDS", help="The longest that a virtual run may take.")
@@ -61,8 +56,7 @@ def run(
     if any is too big, or else with 3 if any could not be verified.
     """
     check_name(fail_on, ("unverified", "too-big"), "--fail-on")
-    is_command = len(configs) > 1 and not Path(configs[0]).exists() and shutil.which(configs[0])
-    inputs: Sequence[str | list[str]] = [configs] if virtual or is_command else configs
+    inputs: Sequence[Input] = [configs] if virtual or is_command(configs) else configs
     arguments = budget | reading | model | virtual_gpu
     arguments |= {"run": run, "virtual": virtual, "timeout": timeout}
     with one_worker(), showing_progress() as progress:

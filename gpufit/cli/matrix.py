@@ -8,14 +8,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gpufit.cli.failures import error_json
+from gpufit.cli.inputs import Input
 from gpufit.core.errors import GpufitError
 from gpufit.core.units import MIB
 
 if TYPE_CHECKING:
     from gpufit import Estimate
     from gpufit.devices import Target
-
-Input = str | list[str]
 
 
 @dataclass(frozen=True)

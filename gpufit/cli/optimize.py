@@ -8,6 +8,7 @@ from typer import Option
 import gpufit
 from gpufit.cli import options, render, trials
 from gpufit.cli.comparisons import show_comparison
+from gpufit.cli.inputs import one_input, show_command
 from gpufit.cli.output import print_json, say, showing_progress, typed
 from gpufit.cli.plans import show_diff, show_plan
 from gpufit.planning.levers import CUTS, LEVERS, OPT_IN
@@ -18,6 +19,8 @@ EXAMPLES = options.examples(
     "gpufit optimize train.yaml --gpu 4050 --keep seq-len --diff",
     "gpufit optimize train.yaml --gpu 4050 --gpu t4 --report fit.html",
     "gpufit optimize train.yaml --error oom.txt",
+    "gpufit optimize run.sh --error oom.log",
+    "gpufit optimize --gpu t4 --virtual -- python train.py --batch-size 64",
     "gpufit optimize train.yaml --gpu a100 --grow",
     'gpufit optimize train.yaml --gpu t4 --run "python train.py --config {config}"',
 )
@@ -53,7 +56,7 @@ def planning(
 
 
 def run(
-    config: options.Config,
+    config: options.Input,
     *,
     gpus: options.Gpus = None,
     budget: options.Budget,
@@ -71,7 +74,7 @@ def run(
     force: Annotated[bool, Option("--force", help="Overwrite a file that was edited.")] = False,
     reading: options.Reading,
     model: options.Model,
-    virtual: Annotated[bool, Option("--virtual", hidden=True)] = False,
+    virtual: options.Virtual = False,
     virtual_gpu: options.VirtualGpu,
     search: Annotated[
         bool, Option("--search", help="Prove the fit by real steps, with the options below.")
@@ -81,13 +84,15 @@ def run(
     results: trials.Results = None,
     as_json: options.Json = False,
 ) -> int:
-    """Write a copy of a config that fits the GPU.
+    """Write a copy of a config or a script that fits the GPU, or print a command that does.
 
     With --run, your own command is tried on a virtual GPU, or with --search on the real one.
     """
-    if virtual:
-        hint = 'Give a config, and its command: --run "python train.py --config {config}"'
-        raise gpufit.GpufitError("optimize has no --virtual, as it edits only configs", hint)
+    given = one_input(config)
+    if apply and isinstance(given, list):
+        raise gpufit.GpufitError(
+            "a command has no file to --apply to", "Drop it, and run the result."
+        )
     if apply and dry_run:
         raise gpufit.GpufitError("--apply and --dry-run contradict each other", "Drop one.")
     command: options.Arguments = (
@@ -98,7 +103,8 @@ def run(
     on_trial = trials.trial_table(results, to_stderr=as_json)
     with showing_progress(spinner=not search) as progress:
         plans = gpufit.optimize(
-            config,
+            given,
+            virtual=virtual,
             gpu=gpus or [],
             output=output,
             report=report,
@@ -115,13 +121,15 @@ def run(
     applied = None
     if apply and any(plan.output for plan in plans):
         # Given the config, apply picks the copy for this machine's GPU.
-        file = config if len(plans) > 1 else plans[0].output
+        file = config[0] if len(plans) > 1 else plans[0].output
         applied = gpufit.apply(file, backup=backup, force=force)
     if as_json:
         objects = [
             {**vars(plan), "applied": _applied_if_same_copy(plan, applied)} for plan in plans
         ]
         print_json(objects if len(gpus or []) > 1 else objects[0])
+    elif isinstance(given, list):
+        _show_commands(plans)
     elif applied:
         render.applied(applied)
     else:
@@ -153,12 +161,20 @@ def _show(plans: list[gpufit.Optimization], diff: bool) -> None:
 
 def _show_files(plans: list[gpufit.Optimization], dry_run: bool) -> None:
     copies = [plan.output for plan in plans if plan.output]
-    if not copies:
+    if not copies and plans[0].config:
         what = "No copy" if plans[0].report else "Nothing"
         why = " (--dry-run)" if dry_run else ""
         say(f"{what} was written{why}.")
     for path in filter(None, [*copies, plans[0].report]):
         say(f"Wrote {typed(path)}")
+
+
+def _show_commands(plans: list[gpufit.Optimization]) -> None:
+    for plan in plans:
+        if plan.command and plan.verdict != "too_big":
+            verb = "Run" if plan.verdict == "fits" else "Try"
+            say((f"{verb} this on {plan.target}:", "bold"))
+            show_command(plan.command, plan.diff)
 
 
 def _is_over_budget(plan: gpufit.Optimization) -> bool:

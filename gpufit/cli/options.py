@@ -19,7 +19,11 @@ if TYPE_CHECKING:
 
 Arguments = dict[str, Any]
 
-Config = Annotated[Path, Argument(metavar="CONFIG", help="A training config.", readable=False)]
+INPUT_HELP = "A config, a shell or Python script, a notebook, or a command after --."
+Input = Annotated[list[str], Argument(metavar="CONFIG", help=INPUT_HELP)]
+Virtual = Annotated[
+    bool, Option("--virtual", help="Run the script, or the command after --, on a virtual GPU.")
+]
 Backup = Annotated[bool, Option(help="Keep the original as CONFIG.backup.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON, and nothing else.")]
 
@@ -78,8 +82,12 @@ def reading(
         str | None,
         Option(metavar="NAME", help="Read the file as this framework's, such as trl or generic."),
     ] = None,
+    line: Annotated[
+        int | None,
+        Option(metavar="N", help="The line of the training run, in a script with several."),
+    ] = None,
 ) -> Arguments:
-    return {"values": _pairs(values, "--set"), "keys": _pairs(keys, "--key"), "dialect": dialect}
+    return locals() | {"values": _pairs(values, "--set"), "keys": _pairs(keys, "--key")}
 
 
 def model(
@@ -101,7 +109,7 @@ def model(
 def virtual_gpu(
     online: Annotated[bool, Option("--online", help="Let a virtual run use the network.")] = False,
     num_gpus: Annotated[
-        int | None, Option(metavar="N", help="How many of these GPUs a virtual run sees (1).")
+        int | None, Option(metavar="N", help="How many of these GPUs the run has (1).")
     ] = None,
 ) -> Arguments:
     return locals()

@@ -36,6 +36,11 @@ def line_width() -> int:
     return _console().width
 
 
+def is_in_colour() -> bool:
+    console = _console()
+    return console.is_terminal and not console.no_color
+
+
 def can_show(text: str) -> bool:
     return _visible(text) == text
 

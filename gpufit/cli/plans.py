@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def show_plan(result: Optimization) -> None:
-    render.heading(result)
+    render.heading(result, name_of(result))
     _show_sizes(result)
     say()
     if result.advice:
@@ -31,13 +31,20 @@ def show_plan(result: Optimization) -> None:
     render.caveats(result.assumptions, result.warnings)
 
 
+def name_of(result: Optimization) -> str:
+    """A command is shown at the end, where it is easy to copy."""
+    return str(result.config or "The command")
+
+
 def show_diff(result: Optimization) -> None:
     for line in result.diff.rstrip("\n").split("\n"):
         say((line.expandtabs(), {"+": "green", "-": "red"}.get(line[:1], "")))
 
 
 def changed_key(change: Change, result: Optimization) -> str:
-    return change.key if change.file == result.config else f"{change.file.name}: {change.key}"
+    if change.file is None or change.file == result.config:
+        return change.key
+    return f"{change.file.name}: {change.key}"
 
 
 def _show_sizes(result: Optimization) -> None:

@@ -8,21 +8,21 @@ from gpufit.cli.output import can_show, nearby, say, say_wrapped, typed
 from gpufit.cli.tables import say_table
 
 if TYPE_CHECKING:
-    from gpufit import Applied, Estimate, Memory, SearchResult
+    from gpufit import Applied, Estimate, Inspection, Memory, SearchResult
 
 BAR_WIDTH = 24
 
 _VERDICT_STYLES = {"fits": "green", "too_big": "red", "unverified": "yellow"}
 
 
-def subject(result: Estimate | SearchResult) -> str:
-    return getattr(result, "command", None) or str(result.config)
+def subject(result: Estimate | Inspection | SearchResult) -> str:
+    return result.command or str(result.config)
 
 
-def heading(result: Estimate | SearchResult) -> None:
+def heading(result: Estimate | SearchResult, name: str | None = None) -> None:
     size = f"{result.budget_mib:,} MiB"
     budget = "" if size in result.target else f" (budget {size})"
-    say((subject(result), "bold"), f" on {result.target}{budget}")
+    say((name or subject(result), "bold"), f" on {result.target}{budget}")
 
 
 def verdict(result: Estimate, with_basis: bool = True) -> tuple[str, str]:

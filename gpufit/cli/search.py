@@ -2,6 +2,7 @@ from __future__ import annotations
 
 import gpufit
 from gpufit.cli import options, render, trials
+from gpufit.cli.inputs import one_input
 from gpufit.cli.output import print_json, say, showing_progress
 from gpufit.cli.tables import say_table
 from gpufit.core.text import spelled
@@ -14,10 +15,11 @@ EXAMPLES = options.examples(
 
 
 def run(
-    config: options.Config,
+    config: options.Input,
     *,
     gpu: options.Gpu = None,
     budget: options.Budget,
+    virtual: options.Virtual = False,
     virtual_gpu: options.VirtualGpu,
     searching: trials.Searching,
     bucketing: trials.Bucketing,
@@ -34,7 +36,13 @@ def run(
     with showing_progress(spinner=False) as progress:
         arguments = budget | virtual_gpu | bucketing | reading | model
         result = gpufit.search(
-            config, searching, gpu=gpu, progress=progress, on_trial=on_trial, **arguments
+            one_input(config),
+            searching,
+            virtual=virtual,
+            gpu=gpu,
+            progress=progress,
+            on_trial=on_trial,
+            **arguments,
         )
     trials.save_results(results, result)
     if as_json:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -10,10 +11,15 @@ from functools import cached_property
 from typing import Any
 
 from gpufit.config.hints import Hints, key_path
+from gpufit.config.links import Link
 from gpufit.config.references import ABSENT, follow, is_deferred
 from gpufit.core.errors import EstimateError, GpufitError
 from gpufit.core.hardware import Hardware
-from gpufit.documents import REMOVE, Document, KeyPath, Tagged, dotted, with_changes
+from gpufit.core.redaction import redacted, secrets_in
+from gpufit.core.text import quoted
+from gpufit.documents import REMOVE, Computed, Document, KeyPath, Tagged, dotted, with_changes
+from gpufit.documents.program import Program
+from gpufit.documents.values import holds, merged_over
 from gpufit.lengths.result import Lengths, UnknownLengthsError
 from gpufit.models.card import ModelCard
 
@@ -25,6 +31,7 @@ Changes = dict[Key | None, object]
 # Far above any real batch or length, and low enough that listing divisors is instant.
 LARGEST_COUNT = 10**9
 
+_NO_PROGRAM = Program()
 _WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
@@ -33,23 +40,11 @@ class DeferredError(GpufitError):
 
 
 @dataclass(frozen=True)
-class Link:
-    """A second file, whose content takes the place of the key that names it."""
-
-    key: KeyPath
-    document: Document
-
-    def inside(self, key: KeyPath) -> KeyPath:
-        """The key within the linked file, or () if it is not in there."""
-        return key[len(self.key) :] if key[: len(self.key)] == self.key else ()
-
-
-@dataclass(frozen=True)
 class Config:
     document: Document
     hints: Hints = field(default_factory=Hints)
     edits: Edits = field(default_factory=dict)
-    link: Link | None = None
+    links: tuple[Link, ...] = ()  # each is named by the document, or by an earlier one
     card: ModelCard | None = None  # once the model has been found
     card_error: EstimateError | None = None  # or why it was not
     lengths: Lengths | None = None  # once the data has been read
@@ -58,8 +53,50 @@ class Config:
 
     @cached_property
     def data(self) -> dict[str, Any]:
-        linked = {self.link.key: self.link.document.data} if self.link else {}
-        return with_changes(with_changes(self.document.data, linked), self.edits)
+        linked = {link.key: link.document.data for link in self.links if not link.is_base}
+        return with_changes(with_changes(self.stated, linked), self.edits)
+
+    @cached_property
+    def stated(self) -> dict[str, Any]:
+        """The values before any edit: a command's own, over its config file's, over defaults."""
+        data, base = self.document.data, self.base
+        if not self.hardware.is_ampere_or_later:
+            data = with_changes(data, self.program.before_ampere)
+        if base:
+            data = merged_over(base.document.data, with_changes(data, {base.key: REMOVE}))
+        return merged_over(self.program.defaults, data) if self.program.defaults else data
+
+    @property
+    def program(self) -> Program:
+        return self.document.program or _NO_PROGRAM
+
+    @property
+    def base(self) -> Link | None:
+        return next((link for link in self.links if link.is_base), None)
+
+    @property
+    def documents(self) -> list[Document]:
+        return [self.document, *(link.document for link in self.links)]
+
+    @property
+    def settings_file(self) -> Document:
+        """The document that a framework takes for its config, and whose comments may tell more."""
+        return self.base.document if self.base else self.document
+
+    @property
+    def command(self) -> str | None:
+        """The command as it is shown, if the input is one."""
+        if not self.document.is_command:
+            return None
+        text = " ".join(map(quoted, self.program.words)) if os.name == "nt" else self.document.text
+        return redacted(text, secrets_in(self.data))
+
+    def precedence(self, key: KeyPath) -> int:
+        """0 for a value in the document itself, 1 for one in its config file, 2 for a default."""
+        if holds(self.document.data, key):
+            return 0
+        is_default = key[0] in self.program.defaults and not holds(self.settings_file.data, key)
+        return 2 if is_default else int(self.document.program is not None)
 
     def edited(self, edits: Edits) -> Config:
         return replace(self, edits={**self.edits, **edits})
@@ -74,9 +111,22 @@ class Config:
 
     def home(self, key: KeyPath) -> tuple[Document, KeyPath]:
         """The file that a key is in, and the key within it."""
-        if self.link and self.link.inside(key):
-            return self.link.document, self.link.inside(key)
-        return self.document, key
+        for link in self.links:
+            if link.inside(key) and not link.is_base:
+                return link.document, link.inside(key)
+        if not self.base or not key or self.precedence(key) != 1:
+            return self.document, key
+        is_for_file = holds(self.base.document.data, key) or not self.program.takes_new_keys
+        return self.base.document if is_for_file else self.document, key
+
+    def is_in_stage(self, key: KeyPath) -> bool:
+        """Whether the key is in the section that is being read, of several."""
+        return bool(self.hints.stage) and key[: len(self.hints.stage)] == self.hints.stage
+
+    def is_for_others(self, key: KeyPath) -> bool:
+        """Whether the key is the launcher's, or that of another stage."""
+        in_a_stage = any(key[: len(stage)] == stage for stage in self.hints.stages)
+        return key[0] in self.program.launch.keys or (in_a_stage and not self.is_in_stage(key))
 
     def can_write(self, key: KeyPath) -> bool:
         """Whether there is a place for the key. Code takes only the arguments that it has."""
@@ -106,6 +156,8 @@ class Config:
         value = self.get(key)
         if key is None or value is None:
             return None
+        if isinstance(value, Computed):
+            raise self.computed(key, "Write the number in its place.")
         if is_deferred(value):
             message = f"{self._stated(key)}, so the number is worked out outside this file"
             hint = "Write the number in its place, or name another key with --key."
@@ -156,12 +208,19 @@ class Config:
 
     def error(self, key: Key | None, message: str, hint: str) -> GpufitError:
         document, inner = self.home(key_path(key or ()))
-        file, line = document.place(inner) if inner else (document.path, None)
+        file, line = document.place(inner)
         return GpufitError(message, hint, file=file, line=line)
 
     def deferral(self, key: Key | None, message: str, hint: str) -> DeferredError:
         located = self.error(key, message, hint)
         return DeferredError(message, hint, file=located.file, line=located.line)
+
+    def computed(self, key: Key, hint: str) -> DeferredError:
+        line = self.error(key, "", "").line
+        where = f" on line {line}" if line else ""
+        return self.deferral(
+            key, f"{self._stated(key)}{where}, which only a run could settle", hint
+        )
 
     def _stated(self, key: Key) -> str:
         value = self.text(key) if isinstance(self.get(key), Tagged) else self.get(key)

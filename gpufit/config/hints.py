@@ -32,7 +32,8 @@ FACTS: dict[str, type | tuple[str, ...]] = {
     "dtype": tuple(DTYPE_NAMES),
     "attention": get_args(Attention),
     "trainer": ("sft", "dpo", "kto", "orpo", "cpo", "reward", "grpo"),  # of TRL
-    "micro_batch": int,  # these three, where a script works them out
+    "micro_batch": int,  # these four, where a script works them out
+    "global_batch": int,
     "accumulation": int,
     "eval_batch": int,
     "seq_len": int,
@@ -54,6 +55,10 @@ class Hints:
     dialect: str | None = None
     workload: str | None = None
     line: int | None = None  # of the training run, in a script that has several
+    stage: KeyPath = ()  # the section that is read, where several have a batch
+    stages: Mapping[KeyPath, KeyPath] = field(
+        default_factory=dict
+    )  # all of them, and their batches
     by_buckets: bool = False  # --buckets gives the lengths, so the file's own says nothing
 
     @classmethod

@@ -3,41 +3,59 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gpufit.config.config import Config, Link
+from gpufit.config.config import Config, Edits
+from gpufit.config.links import Link
 from gpufit.core.folders import repository_root
-from gpufit.documents import Document, parse_document
+from gpufit.documents import Document, KeyPath
 
 
 @dataclass(frozen=True)
 class Rewritten:
     config: Config  # parsed again from the new text
-    companion: Document | None = None  # the copy of a linked file, which other configs may share
+    companions: tuple[Document, ...] = ()  # copies of linked files, which other configs may share
 
 
 def rewrite(config: Config, slug: str) -> Rewritten:
     """Returns the edited text, without writing it. `slug` goes into a companion's name."""
-    link, edits = config.link, config.edits
-    linked = {link.inside(key): new for key, new in edits.items() if link and link.inside(key)}
-    own = {key: new for key, new in edits.items() if not (link and link.inside(key))}
-    if not link or not linked:
-        return Rewritten(replace(config, document=config.document.edit(own), edits={}))
-    raw = link.document.edit(linked).raw
-    main, twin = config.document.path, link.document.path
-    prefix = str(Config(config.document).get(link.key)).removesuffix(twin.name)
-    if not _is_in_project(twin, main):  # a value in a file must not choose where gpufit writes
-        twin = main.absolute().with_name(twin.name)
-        prefix = f"{twin.parent}{os.sep}"
-    path = copy_path(twin, slug)
-    if path.is_file() and path.read_bytes() != raw:  # it serves another config
-        path = copy_path(twin, f"{main.stem}_{slug}")
-    own[link.key] = prefix + path.name
-    companion = parse_document(raw, path)
-    document = config.document.edit(own)
-    relinked = replace(config, document=document, edits={}, link=Link(link.key, companion))
-    return Rewritten(relinked, companion)
+    main = config.document.path
+
+    def as_copy(old: Link, edited: Document) -> Link:
+        if edited is old.document:
+            return old
+        twin = edited.path
+        prefix = old.name.removesuffix(twin.name)
+        if not _is_in_project(twin, main):  # a value in a file must not choose where gpufit writes
+            twin = main.absolute().with_name(twin.name)
+            prefix = f"{twin.parent}{os.sep}"
+        path = copy_path(twin, slug)
+        if path.is_file() and path.read_bytes() != edited.raw:  # it serves another config
+            path = copy_path(twin, f"{main.stem}_{slug}")
+        return replace(old, name=prefix + path.name, document=replace(edited, path=path))
+
+    return written_out(config, as_copy)
+
+
+def written_out(config: Config, relink: Callable[[Link, Document], Link]) -> Rewritten:
+    """Returns the config with its edits made. `relink` says where a linked file is then found."""
+    edits: dict[KeyPath, object] = {**config.edits}
+    links: list[Link] = []
+    for old in reversed(config.links):  # a new name is an edit to an earlier document
+        links.insert(0, relink(old, old.document.edit(_edits_in(old.document, edits, config))))
+        if links[0].name != old.name:
+            edits[old.key] = links[0].name
+    document = config.document.edit(_edits_in(config.document, edits, config))
+    pairs = zip(config.links, links, strict=True)
+    companions = tuple(new.document for old, new in pairs if new.name != old.name)
+    return Rewritten(replace(config, document=document, links=tuple(links), edits={}), companions)
+
+
+def _edits_in(document: Document, edits: Edits, config: Config) -> Edits:
+    homes = ((*config.home(key), value) for key, value in edits.items())
+    return {inner: value for home, inner, value in homes if home is document}
 
 
 def copy_path(path: Path, slug: str) -> Path:

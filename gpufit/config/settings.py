@@ -9,7 +9,7 @@ from gpufit.config.config import DeferredError, Key
 from gpufit.config.keys import Keys
 from gpufit.config.rows import Rows, usual_rows
 from gpufit.core.run import Dtype, Loop
-from gpufit.documents import KeyPath
+from gpufit.documents import Computed, KeyPath
 
 BATCH_NORM_REASON = "batch normalisation sees fewer samples"
 
@@ -142,9 +142,11 @@ def _cap(keys: Keys) -> int | None:
 def _batch(keys: Keys, world_size: int) -> tuple[int, int, int]:
     """Returns the micro-batch, the accumulation and the global batch, from any that are stated."""
     config = keys.config
-    micro_batch = config.count(keys.of("micro_batch")) or keys.default("micro_batch")
-    steps = keys.count("accumulation")
-    if not micro_batch and (stated_total := config.count(keys.of("global_batch"))):
+    micro_batch = _settled(keys, "micro_batch") or config.count(keys.of("micro_batch"))
+    micro_batch = micro_batch or keys.default("micro_batch")
+    steps = _settled(keys, "accumulation") or keys.count("accumulation")
+    given_total = _settled(keys, "global_batch")
+    if not micro_batch and (stated_total := given_total or config.count(keys.of("global_batch"))):
         micro_batch = -(-stated_total // (steps or 1))
     if not micro_batch:
         raise config.error(
@@ -155,6 +157,17 @@ def _batch(keys: Keys, world_size: int) -> tuple[int, int, int]:
     total = keys.count("global_batch")
     steps = steps or max((total or 0) // world_size // micro_batch, 1)
     return micro_batch, steps, total or micro_batch * steps * world_size
+
+
+def _settled(keys: Keys, setting: str) -> int | None:
+    """Returns what --set gives for a size that the code works out, or else raises."""
+    config, key = keys.config, keys.of(setting)
+    if key is None or not isinstance(config.get(key), Computed):
+        return None
+    if setting not in config.hints.facts:
+        hint = f"Give the number with --set {setting}=N. A copy then has its own in this place."
+        raise config.computed(key, hint)
+    return int(config.hints.facts[setting])
 
 
 def several_gpus_warnings(count: int) -> list[str]:

@@ -32,6 +32,12 @@ class GpufitError(Exception):
         return f"{place}: {self.message}" if place else self.message
 
 
+class SeveralBatchesError(GpufitError):
+    """Several keys could each be the training batch."""
+
+    keys: Sequence[Sequence[str | int]] = ()
+
+
 class EstimateError(GpufitError):
     """The input is sound, but the GPU or the model could not be examined."""
 

@@ -20,10 +20,12 @@ class Setting:
 
 @dataclass(frozen=True)
 class Inspection:
-    config: Path
+    config: Path | None  # None for a command
     dialect: str
-    settings: dict[str, Setting]
+    settings: dict[str, Setting]  # of the first stage, if there are several
     warnings: list[str]
+    stages: dict[str, dict[str, Setting]] = field(default_factory=dict, kw_only=True)
+    command: str | None = field(default=None, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class Estimate:
 
 @dataclass(frozen=True)
 class Change:
-    file: Path
+    file: Path | None  # None for the command itself
     key: str
     old: Any  # None for a key that is added
     new: Any  # None for a key that is removed
@@ -85,7 +87,7 @@ class Bucket:
 
 @dataclass(frozen=True)
 class SearchResult:
-    config: Path
+    config: Path | None  # None for a command
     target: str
     basis: Basis
     budget_mib: int
@@ -97,13 +99,13 @@ class SearchResult:
     bucket_settings: dict[str, object]
     assumptions: list[str]
     warnings: list[str]
+    command: str | None = field(default=None, kw_only=True)
 
 
 @dataclass(frozen=True)
 class Optimization(Estimate):
     """The estimate of the optimized config, or of the original where nothing fits."""
 
-    config: Path
     before: Memory | None
     output: Path | None  # None for a dry run, or where nothing fits
     changes: list[Change]

@@ -6,9 +6,13 @@ import json
 import os
 import re
 import shlex
+from collections.abc import Sequence
+from itertools import takewhile
 
 UNDECODED_BYTE = re.compile("[\udc80-\udcff]")
 """How Python holds a byte of a file, or of a file's name, that is not UTF-8."""
+
+_SETS_A_VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*=")
 
 
 def escape_bytes(text: str) -> str:
@@ -29,6 +33,14 @@ def quoted(word: str) -> str:
     if os.name == "nt":
         return word if re.fullmatch(r"[\w.:=/\\-]+", word) else f'"{word}"'
     return shlex.quote(word)
+
+
+def command_line(words: Sequence[str]) -> str:
+    """The words as a POSIX shell takes them. Those in front may set variables, as in `A=1 run`."""
+    variables = list(takewhile(_SETS_A_VARIABLE.match, words))
+    pairs = (word.partition("=") for word in variables)
+    assignments = [f"{name}={shlex.quote(value)}" for name, _, value in pairs]
+    return " ".join([*assignments, *map(shlex.quote, words[len(variables) :])])
 
 
 def as_argument(path: str) -> str:

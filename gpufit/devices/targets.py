@@ -62,8 +62,8 @@ class TargetOptions:
         if card is None:
             raise NoGpuError(
                 "there is no GPU here to measure on",
-                "Try your own command on a virtual GPU with --run, measure the CPU with --device "
-                "cpu, or use traces with `gpufit optimize --gpu`.",
+                "Try your own command on a virtual GPU with --run or --virtual, measure the CPU "
+                "with --device cpu, or use traces with `gpufit optimize --gpu`.",
             )
         # A large GPU may stand in for the memory of one that is named.
         targets = self._targets(None if self.gpu else index)

@@ -27,6 +27,8 @@ MODULES = (
     "lightning",
     "kohya",
     "ultralytics",
+    "mmengine",
+    "swift",
     "generic",
 )
 
@@ -47,7 +49,9 @@ def dialect_of(config: Config) -> Dialect:
 
 
 def _named_or_detected(config: Config) -> Dialect:
-    name = config.hints.dialect
+    programs = filter(None, (document.program for document in config.documents))
+    shown = next(filter(None, (program.framework for program in programs)), None)
+    name = config.hints.dialect or shown
     if not name:
         return next(dialect for dialect in dialects() if dialect.detect(config))
     check_name(name, dict.fromkeys(dialect.name for dialect in dialects()), "--dialect")

@@ -11,6 +11,8 @@ from gpufit.core.versions import older_than
 from gpufit.dialects.common.workload import workload_run
 from gpufit.dialects.dialect import Setup
 from gpufit.dialects.options.doubts import doubt_options
+from gpufit.dialects.programs import with_program
+from gpufit.dialects.stages import note_stages
 
 
 def describe(setup: Setup) -> tuple[Run, Notes]:
@@ -19,6 +21,8 @@ def describe(setup: Setup) -> tuple[Run, Notes]:
     run = workload_run(setup, function, notes) if function else dialect.describe(setup, notes)
     dialect.doubts(setup, notes)
     doubt_options(setup, run, notes)
+    note_stages(setup.config, notes)
+    run = with_program(setup, run, notes)
     if run.quantization and older_than("bitsandbytes", 0, 43, 2):
         run = replace(run, quantization=replace(run.quantization, holds_inputs=True))
     return run, notes

@@ -43,9 +43,11 @@ def not_offered(*_: object) -> None:
 
 
 def model_in_code(setup: Setup, notes: Notes) -> Run:
+    is_runnable = setup.config.program.is_runnable
+    how = "add --virtual" if is_runnable else f'pass your command: --run "{setup.dialect.command}"'
     raise EstimateError(
         "the model is defined in code, which a config does not show",
-        f'For a verified answer with no GPU, pass your command: --run "{setup.dialect.command}". '
+        f"For a verified answer with no GPU, {how}. "
         "Or describe the model with --workload module:function.",
     )
 
@@ -159,4 +161,7 @@ class Setup:
             for key, value in edits.items()
             if (twin := twins.get(key)) and config.has(twin) and not config.is_deferred(twin)
         }
+        steps = edits.get(self.keys.slot("accumulation") or ())
+        if steps and (launcher_key := config.program.launch.accumulation_key):
+            followers[launcher_key] = steps
         return Step(lever, {**edits, **config.edits_for(followers)}, affects, reason, warnings)

@@ -5,12 +5,13 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-from gpufit.config.config import Changes, Config
+from gpufit.config.config import Changes, Config, Key
 from gpufit.config.keys import Keys, Table, existing
 from gpufit.config.references import leaves
 from gpufit.config.settings import Settings, usual_settings
 from gpufit.config.step import Step
 from gpufit.core.doubts import Notes
+from gpufit.core.errors import SeveralBatchesError
 from gpufit.core.run import Run
 from gpufit.core.text import quoted
 from gpufit.dialects.common import search
@@ -48,7 +49,7 @@ def candidates(config: Config) -> Candidates:
     # nanoT5 and its forks divide optim.batch_size by optim.grad_acc.
     divides = found.get("accumulation") == [("optim", "grad_acc")]
     if not found.get("global_batch") and (
-        divides or _TOTAL_IN_COMMENT.search(config.document.text)
+        divides or _TOTAL_IN_COMMENT.search(config.settings_file.parsed.code)
     ):
         found["global_batch"] = found.pop("micro_batch", [])
     if "model" in config.hints.facts and "hidden_size" not in config.hints.facts:
@@ -76,7 +77,12 @@ def _is_pretrained(config: Config) -> bool:
 def find_keys(config: Config, found: Candidates, known: Table) -> Keys:
     """Returns the keys that are the only candidate, or else are `known` to a framework."""
     if len(found.get("micro_batch", [])) > 1 and "micro_batch" not in config.hints.keys:
-        raise config.error(found["micro_batch"][0], *_choice("micro_batch", found))
+        place = config.error(found["micro_batch"][0], "", "")
+        error = SeveralBatchesError(
+            *_choice("micro_batch", found), file=place.file, line=place.line
+        )
+        error.keys = found["micro_batch"]
+        raise error
     # Beside each other, fp16 and bf16 are one setting.
     precisions = sorted(found.get("precision", []), key=lambda key: not _is_half(config, key))
     switches = list(filter(config.is_flag, found.get("checkpointing", [])))
@@ -124,9 +130,44 @@ def settings_of(
         model_sources=settings.model_sources if "model" in config.hints.facts else [],
         from_scratch=not _is_pretrained(config),
         accumulates=accumulates,
+        other_batches=_batches_that_share_steps(keys),
+        twins=_deepspeed_twins(keys),
         batch_affects_results=contrastive_reason(config),
         batch_warnings=pass_size_warnings(keys) if accumulates else [],
     )
+
+
+def _batches_that_share_steps(keys: Keys) -> list[KeyPath]:
+    """Returns the batches of other stages, where all accumulate by one key."""
+    config, steps = keys.config, keys.slot("accumulation")
+    if steps is None or config.is_in_stage(steps):
+        return []
+    return [
+        key
+        for stage, key in config.hints.stages.items()
+        if stage != config.hints.stage and _steps_in(config, stage) in ([], [steps])
+    ]
+
+
+def _steps_in(config: Config, stage: KeyPath) -> list[KeyPath]:
+    return search.candidates(replace(config, hints=replace(config.hints, stage=stage))).get(
+        "accumulation", []
+    )
+
+
+def link(config: Config) -> KeyPath | None:
+    """A command's DeepSpeed config has to agree with its flags."""
+    names = [name for name in ("deepspeed_config", "deepspeed") if config.document.program]
+    return next(((name,) for name in names if isinstance(config.get(name), str | dict)), None)
+
+
+def _deepspeed_twins(keys: Keys) -> dict[KeyPath | None, Key]:
+    block = link(keys.config)
+    names = {
+        "micro_batch": "train_micro_batch_size_per_gpu",
+        "accumulation": "gradient_accumulation_steps",
+    }
+    return {keys.slot(setting): (*block, name) for setting, name in names.items()} if block else {}
 
 
 def with_savings(settings: Settings) -> Settings:
@@ -233,10 +274,10 @@ def _precision(setup: Setup) -> Offer | None:
 
 def _mixed_precision_for(config: Config, key: KeyPath) -> object:
     """Returns None where the words that the script takes are unknown."""
-    name, hardware = str(key[-1]).lower(), config.hardware
-    if name == "mixed_precision" and re.search(
-        r"""[:=]\s*["']?no\b""", config.document.line_text(key)
-    ):
+    name, hardware = str(key[-1]).lower().lstrip("-"), config.hardware
+    document, inner = config.home(key)
+    says_no = config.get(key) == "no" or re.search(r"[:=]\s*no\b", document.line_text(inner))
+    if name == "mixed_precision" and says_no:
         return hardware.half_dtype  # Accelerate's, in which YAML takes `no` for a boolean
     is_usable = config.is_flag(key) and ("bf16" not in name or hardware.is_ampere_or_later)
     return True if is_usable else None
@@ -265,4 +306,5 @@ DIALECT = Dialect(
     levers={"precision": _precision},
     batch=BatchRules(one_gpu_changes=one_gpu_changes),
     repairs=repairs,
+    link=link,
 )

@@ -50,7 +50,7 @@ _UNEVEN = "a dataset with no batch_size stays at 1, so its effective batch chang
 def _flattened(config: Config) -> dict[str, KeyPath]:
     """Returns each option's key. The scripts dissolve one level of tables, and the last wins."""
     found: dict[str, KeyPath] = {}
-    for name, value in config.document.data.items():
+    for name, value in config.stated.items():
         inner = {key: (name, key) for key in value} if isinstance(value, dict) else {name: (name,)}
         found |= inner
     return found | {str(key[-1]): key for key in config.edits if key[-1] in NAMES.values()}

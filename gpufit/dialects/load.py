@@ -1,34 +1,71 @@
-"""From a path and the user's hints to a Setup that is ready to plan for."""
+"""From an input and the user's hints to a Setup that is ready to plan for."""
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from gpufit.config.config import Config, Link
+from gpufit.config.config import Config
 from gpufit.config.hints import Hints
 from gpufit.config.references import first_excess
-from gpufit.core.errors import EstimateError
+from gpufit.core.errors import EstimateError, GpufitError
 from gpufit.dialects import dialect_of
 from gpufit.dialects.dialect import Setup
 from gpufit.dialects.lengths import with_lengths
 from gpufit.dialects.limits import check_batch, check_dimensions
-from gpufit.documents import KeyPath, dotted, read_document
+from gpufit.dialects.linking import missing_base, with_base, with_link
+from gpufit.dialects.programs import program_facts
+from gpufit.documents import Document, dotted, parse_command, read_document
 from gpufit.models.lookup import find_model, models_directory
 
+# A file, or the words of a command.
+Input = str | Path | list[str] | tuple[str, ...]
 
-def load_setup(path: str | Path, hints: Hints, standing: Hints) -> Setup:
-    """Returns the file's Setup. `standing` are a project's hints, which the others win over."""
-    config = _within_limits(Config(read_document(Path(path))))
+
+def place_of(given: Input) -> Path:
+    """Returns the file, or for a command a name in the current folder."""
+    return Path("command" if isinstance(given, list | tuple) else given)
+
+
+def load_setup(given: Input, hints: Hints, standing: Hints) -> Setup:
+    """Returns the input's Setup. `standing` are a project's hints, which the others win over."""
+    config = _within_limits(with_base(Config(_read(given, hints.line))))
     # A project's keys are for whichever of its configs has them.
     shared_keys = {name: key for name, key in standing.keys.items() if config.has(key)}
-    facts, keys = {**standing.facts, **hints.facts}, {**shared_keys, **hints.keys}
-    setup = setup_of(replace(config, hints=replace(hints, facts=facts, keys=keys)))
-    if link := _link(setup.config, setup.dialect.link(setup.config)):
-        return Setup(_within_limits(replace(setup.config, link=link)), setup.dialect)
+    facts = {**standing.facts, **program_facts(config), **hints.facts}
+    hints = replace(hints, facts=facts, keys={**shared_keys, **hints.keys})
+    setup = setup_of(replace(config, hints=hints))
+    linked = with_link(setup.config, setup.dialect.link(setup.config))
+    setup = setup if linked is setup.config else Setup(_within_limits(linked), setup.dialect)
+    _check_base(setup)
     return setup
+
+
+def _read(given: Input, line: int | None) -> Document:
+    if isinstance(given, list | tuple):
+        if not given:
+            raise GpufitError("the command is empty", "Give a config, or a command after --.")
+        document = parse_command([*map(str, given)])
+    else:
+        document = read_document(Path(given), line)
+    if line is not None and (document.is_command or not document.program):
+        raise GpufitError("--line is for a script with several training runs", "Drop it.")
+    return document
+
+
+def _check_base(setup: Setup) -> None:
+    """Without the command's config file, only a batch in the command itself can be trusted."""
+    config = setup.config
+    if not (name := missing_base(config)):
+        return
+    with suppress(GpufitError):
+        key = setup.keys.of("micro_batch")
+        if key and config.precedence(key) == 0:
+            return
+    hint = "Run gpufit from the folder that the command is run from, or give that file itself."
+    raise config.error(config.program.config_key, f"the config {name} was not found", hint)
 
 
 def setup_of(config: Config) -> Setup:
@@ -36,8 +73,12 @@ def setup_of(config: Config) -> Setup:
         if not config.has(key):
             message = f"--key {setting}={dotted(key)} names a key that the file does not have"
             raise config.error(None, message, "Check its spelling and letter case.")
-    if config.has("distributed_type") and config.has("compute_environment", "num_processes"):
-        count, hint = int(config.number("num_processes")), "Pass the training config instead"
+    is_for_accelerate = config.has("compute_environment", "num_processes")
+    if config.has("distributed_type") and is_for_accelerate and not config.document.program:
+        count, hint = (
+            int(config.number("num_processes")),
+            "Pass the script that names it, or the training config",
+        )
         if count > 1 and config.is_on("distributed_type"):
             hint += f", with --set world_size={count}"
         message = "this is an Accelerate launcher file, which sets no batch size"
@@ -83,14 +124,3 @@ def _within_limits(config: Config) -> Config:
         hint = "Use fewer or smaller ones, and look for any that refer to each other."
         raise config.error(key, f"references expand to {excess}", hint)
     return config
-
-
-def _link(config: Config, key: KeyPath | None) -> Link | None:
-    """Launchers resolve the path from where they run: here, or a folder above the config."""
-    name = config.get(key)
-    if key is None or not isinstance(name, str):
-        return None
-    for folder in (Path(), *config.document.path.absolute().parents):
-        if os.path.isfile(folder / name):  # noqa: PTH113  # this one never raises
-            return Link(key, read_document(folder / name))
-    return None

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import os
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from gpufit.core.errors import GpufitError
+from gpufit.core.text import command_line
 from gpufit.documents import formats
 from gpufit.documents.encoding import decode, encode
 from gpufit.documents.parsed import Parsed
@@ -17,12 +19,19 @@ from gpufit.documents.reading import read_limited, within_limit
 from gpufit.documents.text import line_end, line_number, line_start
 from gpufit.documents.values import KeyPath
 
+_COMMAND = Path("gpufit-command.sh")
+
 
 @dataclass(frozen=True)
 class Document:
     path: Path
     raw: bytes = field(repr=False)
     parsed: Parsed = field(repr=False, compare=False)
+    is_command: bool = False  # then it is no file, and `path` only places it in the current folder
+
+    @property
+    def file(self) -> Path | None:
+        return None if self.is_command else self.path
 
     @property
     def text(self) -> str:
@@ -42,9 +51,10 @@ class Document:
         """The line, from 1, on which the key is written."""
         return self.parsed.line(key)
 
-    def place(self, key: KeyPath) -> tuple[Path, int | None]:
+    def place(self, key: KeyPath) -> tuple[Path | None, int | None]:
         """The file and the line that give the key its value."""
-        return self.parsed.inherited_from(key) or (self.path, self.line(key))
+        own = self.file, self.line(key) if key and self.file else None
+        return (self.parsed.inherited_from(key) if key else None) or own
 
     def line_text(self, key: KeyPath) -> str:
         """The text of the line on which the key is written, or "" if it is not written."""
@@ -61,7 +71,9 @@ class Document:
 
         The result is only returned once it has been read back as exactly right.
         """
-        with _blaming(self.path):
+        if not changes:
+            return self
+        with _blaming(self.file):
             parsed = self.parsed.edited(changes)
             return replace(self, raw=encode(parsed.text, self.raw), parsed=parsed)
 
@@ -81,6 +93,14 @@ def parse_document(raw: bytes, path: Path, line: int | None = None) -> Document:
         return Document(path, raw, formats.parse(text, path, line))
 
 
+def parse_command(words: Sequence[str]) -> Document:
+    """The command as a script of one line. A single word is a whole command, in quotes."""
+    text = words[0] if len(words) == 1 else command_line(words)
+    with _blaming(None):
+        raw = within_limit(os.fsencode(text), _COMMAND)
+        return Document(_COMMAND, raw, formats.parse(text, _COMMAND, None), is_command=True)
+
+
 def _read_bytes(path: Path) -> bytes:
     try:
         if path.is_dir():
@@ -95,9 +115,10 @@ def _read_bytes(path: Path) -> bytes:
 
 
 @contextmanager
-def _blaming(path: Path) -> Iterator[None]:
+def _blaming(path: Path | None) -> Iterator[None]:
     try:
         yield
     except GpufitError as error:
         error.file = error.file or path
+        error.line = error.line if error.file else None
         raise

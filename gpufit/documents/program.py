@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from gpufit.core.doubts import Doubt
+from gpufit.documents.values import KeyPath
 
 
 @dataclass(frozen=True)
@@ -27,4 +28,10 @@ class Program:
     doubts: Sequence[Doubt] = ()  # about what cannot be known without running it
     launch: Launch = Launch()
     config_key: str | None = None  # names a file whose settings lie under the command's own
+    takes_new_keys: bool = True  # or else they go into that file
+    defaults: Mapping[str, object] = field(default_factory=dict)  # for what neither of them sets
+    # The values that differ on a GPU without bf16, where the code asks about that.
+    before_ampere: Mapping[KeyPath, object] = field(default_factory=dict)
+    words: Sequence[str] = ()  # of the command
+    is_runnable: bool = False  # it starts the training, and is no mere config
     folder: str = ""  # that the program is started in, if the script moves there

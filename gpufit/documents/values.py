@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Final
 
@@ -52,6 +52,39 @@ def with_changes(data: Mapping[str, Any], changes: Mapping[KeyPath, object]) -> 
     for key, value in changes.items():
         changed = _changed(changed, key, 0, _plain(value))
     return changed
+
+
+def merged_over(lower: Mapping[str, Any], upper: Mapping[str, Any]) -> dict[str, Any]:
+    """The values of both. Those of `upper` win, key by key and at any depth."""
+    merged = dict(lower)
+    for name, value in upper.items():
+        is_block = isinstance(value, dict) and isinstance(lower.get(name), dict)
+        merged[name] = merged_over(lower[name], value) if is_block else value
+    return merged
+
+
+def nested(values: Iterable[tuple[KeyPath, object]]) -> dict[str, Any]:
+    """The data that has these values at these keys. A later one replaces whatever is in its way."""
+    data: dict[str, Any] = {}
+    for key, value in values:
+        block = data
+        for name in map(str, key[:-1]):
+            inner = block.get(name)
+            block[name] = block = dict(inner) if isinstance(inner, dict) else {}
+        block[str(key[-1])] = value
+    return data
+
+
+def holds(data: object, key: KeyPath) -> bool:
+    """Whether the key is written in the data, with no reference followed."""
+    for part in key:
+        if isinstance(data, dict):
+            data = data.get(part, REMOVE)
+        elif isinstance(data, list) and isinstance(part, int) and part < len(data):
+            data = data[part]
+        else:
+            return False
+    return data is not REMOVE
 
 
 def _plain(value: object) -> object:

@@ -15,6 +15,7 @@ from gpufit.core.run import Run
 from gpufit.devices import Target
 from gpufit.dialects.describe import describe, repair_doubts
 from gpufit.dialects.dialect import Setup
+from gpufit.dialects.programs import program_doubts
 from gpufit.estimation import cache
 from gpufit.estimation.estimator import Estimator
 from gpufit.estimation.footprint import Footprint
@@ -79,6 +80,7 @@ class TraceEvaluator:
 
     def untraced(self, setup: Setup, reason: str) -> Assessment:
         doubts = [Doubt(reason, "either"), *repair_doubts(setup.on(self.target.hardware))]
+        doubts += program_doubts(setup.config)
         return Assessment("rules", self.target.budget_bytes, Notes(doubts=doubts))
 
     def rules_out(self, setup: Setup) -> bool:

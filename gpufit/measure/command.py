@@ -76,7 +76,7 @@ def workers_key(config: Config) -> KeyPath | None:
     """The key for the number of data loading processes, of training if there are several."""
     keys = [
         key
-        for key, value in leaves(config.document.data)
+        for key, value in leaves(config.stated)
         if _WORKERS.fullmatch(_plain(key)) and type(value) is int
     ]
     return min(keys, key=lambda key: "train" not in str(key).lower(), default=None)

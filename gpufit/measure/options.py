@@ -68,6 +68,7 @@ class VirtualOptions:
     timeout: float
     models_dir: str | Path | None
     progress: Callable[[str], None] | None
+    runs_the_input: bool = False  # --virtual
 
     def __post_init__(self) -> None:
         _check_timeout(self.timeout)
@@ -78,16 +79,26 @@ class VirtualOptions:
         self, config: Config, run: str | Sequence[str] | None, targets: list[Target]
     ) -> AbstractContextManager[Sequence[VirtualEvaluator | None]]:
         """Yields a virtual evaluator for each target, or Nones where there is no command."""
-        if run is None:
+        if run is None and not self.runs_the_input:
             return nullcontext([None] * len(targets))
         from gpufit.measure.virtual.evaluators import virtual_evaluators  # slow to import
 
         return virtual_evaluators(config, run, targets, self)
 
-    def check_unused(self, has_guess: bool = False) -> None:
-        """For an answer that rests on no virtual run, though one may give it a first guess."""
+    def check_run(self, run: object, is_command: bool) -> None:
+        if run is not None and self.runs_the_input:
+            raise GpufitError("--virtual and --run each name what to run", "Drop one.")
+        if run is not None and is_command:
+            hint = "Add --virtual to run it, or save it as a script and give that."
+            raise GpufitError("a command after -- takes no --run", hint)
+
+    def check_unused(self, has_guess: bool = False, processes: int | None = 1) -> None:
+        """For an answer that rests on no virtual run, though one may give it a first guess.
+
+        `processes` is the number that the input's own launcher starts.
+        """
         hint = 'Give the command, as in --run "python train.py {config}", without --search.'
-        if (self.num_gpus or 1) > 1:
+        if (self.num_gpus or 1) not in (1, processes):
             raise GpufitError("--num-gpus above 1 needs a run on the virtual GPU", hint)
         if self.online and not has_guess:
             raise GpufitError("--online is for a run on the virtual GPU", hint)

@@ -83,7 +83,7 @@ def _by_buckets(job: Job, finder: BatchFinder, buckets: Buckets, before: Assessm
         raise GpufitError(
             "buckets can be written only into a NeMo config with `use_lhotse: true`",
             "For any other, `gpufit search --buckets` prints them.",
-            file=job.setup.config.document.path,
+            file=job.setup.config.document.file,
         )
     found = finder.by_buckets(plan.setup, buckets)
     if runner and "max-trials" in finder.endings and not all(bucket.batch for bucket in found):

@@ -30,7 +30,7 @@ def search_batch(setup: Setup, finder: BatchFinder, buckets: Buckets | None) -> 
     if finder.endings[0] == "nothing-fits" and finder.options.run:
         warnings.append("If the script ignores the batch in its config, no batch can help.")
     return SearchResult(
-        setup.config.document.path,
+        setup.config.document.file,
         target.label,
         basis,
         target.budget_bytes // MIB,
@@ -42,6 +42,7 @@ def search_batch(setup: Setup, finder: BatchFinder, buckets: Buckets | None) -> 
         buckets.settings(found) if buckets and size else {},
         [*target.assumptions, *notes.assumptions],
         [*warnings, *finder.remarks(), *target.warnings],
+        command=setup.config.command,
     )
 
 

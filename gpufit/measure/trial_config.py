@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gpufit.config.config import Changes, Config, Edits
 from gpufit.config.hints import key_path
+from gpufit.config.links import Link
 from gpufit.config.references import leaves
-from gpufit.config.rewrite import rewrite
+from gpufit.config.rewrite import copy_path, written_out
 from gpufit.core.errors import GpufitError
 from gpufit.dialects.dialect import Setup
-from gpufit.documents import KeyPath, Tagged, dotted
+from gpufit.documents import Document, KeyPath, Tagged, dotted
 from gpufit.measure.copies import copy_of, files_to_copy, make_copies
 from gpufit.measure.paths import WrittenPath, words_of, written_paths
 
@@ -78,12 +79,16 @@ def write_trial_config(setup: Setup, folder: Path) -> Path:
             f"the files that the config names cannot be copied for a trial: {error}",
             "Set TMPDIR to a folder with room.",
         ) from None
-    new = rewrite(setup.config.edited(redirection.edits), "trial")
-    document = new.config.document
-    if new.companion and new.config.link:
-        companion = folder / new.companion.path.name
-        companion.write_bytes(new.companion.raw)
-        document = document.edit({new.config.link.key: str(companion)})
+
+    def in_folder(link: Link, edited: Document) -> Link:
+        if edited is link.document:
+            return link
+        path = copy_path(folder / edited.path.name, "trial")
+        path.write_bytes(edited.raw)
+        return replace(link, name=str(path), document=replace(edited, path=path))
+
+    edits = {key: new for key, new in redirection.edits.items() if setup.config.can_write(key)}
+    document = written_out(setup.config.edited(edits), in_folder).config.document
     written = folder / document.path.name
     written.write_bytes(document.raw)
     return written
@@ -123,7 +128,7 @@ def _inputs_under(config: Config, redirected: list[KeyPath]) -> Edits:
         text = value.value if isinstance(value, Tagged) and value.tag == "!ref" else value
         if isinstance(text, str):
             pattern = r"<([\w.]+)>" if isinstance(value, Tagged) else r"\$\{([\w.]+)\}"
-            written_out = re.sub(pattern, lambda found: olds.get(found[1], found[0]), text)
-            if written_out != text and os.path.exists(written_out):  # noqa: PTH110
-                edits[key] = written_out
+            path = re.sub(pattern, lambda found: olds.get(found[1], found[0]), text)
+            if path != text and os.path.exists(path):  # noqa: PTH110
+                edits[key] = path
     return edits

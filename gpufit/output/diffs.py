@@ -1,4 +1,4 @@
-"""The changed lines of a config and of the file that it links to."""
+"""The changed lines of a config and of the files that it links to."""
 
 from __future__ import annotations
 
@@ -21,14 +21,11 @@ def with_diff(conclusion: Conclusion, original: Config) -> Conclusion:
 
 
 def unified_diff(original: Config, new: Rewritten) -> str:
-    pairs = [(original.document, new.config.document)]
-    if original.link and new.companion:
-        pairs.append((original.link.document, new.companion))
-    diff = "".join(
-        f"--- {old.path.name}\n+++ {old.path.name} (optimized)\n{hunks}"
-        for old, edited in pairs
-        if (hunks := "".join(_hunks(split_lines(old.text), split_lines(edited.text))))
-    )
+    diff = ""
+    for old, edited in zip(original.documents, new.config.documents, strict=True):
+        name = "command" if old.is_command else old.path.name
+        if hunks := "".join(_hunks(split_lines(old.parsed.code), split_lines(edited.parsed.code))):
+            diff += f"--- {name}\n+++ {name} (optimized)\n{hunks}"
     return redacted(diff, secrets_in(original.data))
 
 

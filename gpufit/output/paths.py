@@ -11,7 +11,10 @@ from gpufit.core.errors import GpufitError
 from gpufit.output.storage.atomic import Write, write_all
 from gpufit.output.storage.files import explained, read
 
-_FORMATS = {".json": "JSON", ".yaml": "YAML", ".yml": "YAML", ".toml": "TOML"}
+_FORMATS = {
+    **{".json": "JSON", ".yaml": "YAML", ".yml": "YAML", ".toml": "TOML"},
+    **{".sh": "a shell script", ".py": "Python", ".ipynb": "a notebook"},
+}
 
 
 def output_paths(config: Path, output: str | Path | None, slugs: list[str]) -> list[Path]:

@@ -10,7 +10,7 @@ from gpufit.config.rewrite import Rewritten
 from gpufit.core.results import Change
 from gpufit.core.units import to_mib
 from gpufit.dialects.dialect import Setup
-from gpufit.documents import REMOVE, dotted
+from gpufit.documents import REMOVE, Computed, dotted
 from gpufit.planning.evaluator import Assess
 from gpufit.planning.levers import batch
 from gpufit.planning.plan import Plan
@@ -37,9 +37,9 @@ def list_changes(original: Setup, plan: Plan, assess: Assess | None) -> list[Cha
         for position, (key, new) in enumerate(edits.items(), 1):
             document, inner = config.home(key)
             change = Change(
-                document.path,
+                document.file,
                 dotted(inner),
-                config.get(key),
+                str(old) if isinstance(old := config.get(key), Computed) else old,
                 None if new is REMOVE else new,
                 step.lever,
                 saving if position == 1 or saving is None else 0,
@@ -51,13 +51,23 @@ def list_changes(original: Setup, plan: Plan, assess: Assess | None) -> list[Cha
 
 
 def link_changes(original: Config, new: Rewritten, changes: list[Change]) -> list[Change]:
-    """Returns the change that points the config at its own copy of a linked file, if it has one."""
-    if not original.link or not new.companion:
-        return []
-    key, path = original.link.key, original.document.path
-    old_name, new_name = (Config(config.document).get(key) for config in (original, new.config))
-    lever = next((change.lever for change in changes if change.file != path), batch.LEVER.name)
-    return [Change(path, dotted(key), old_name, new_name, lever, 0, "speed", "its own copy")]
+    """Returns the changes that point the config at its own copies of linked files."""
+    file = original.document.file
+    lever = next((change.lever for change in changes if change.file != file), batch.LEVER.name)
+    return [
+        Change(
+            original.home(old.key)[0].file,
+            dotted(old.key),
+            old.name,
+            link.name,
+            lever,
+            0,
+            "speed",
+            "its own copy",
+        )
+        for old, link in zip(original.links, new.config.links, strict=True)
+        if link.name != old.name
+    ]
 
 
 def side_effects(original: Config, plan: Plan) -> list[str]:

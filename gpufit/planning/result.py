@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
+from gpufit.config.config import Edits
+from gpufit.config.hints import Hints
 from gpufit.config.rewrite import Rewritten, rewrite
 from gpufit.core.assessment import Assessment
 from gpufit.core.redaction import redacted, secrets_in
@@ -29,6 +31,8 @@ class Conclusion:
     traced: dict[str, Setup]  # of "before" and "after", those that a trace describes
     world_size: int | None = None  # the GPUs whose work the new text does on one, if known
     global_batch: int | None = None  # of the new text
+    edits: Edits = field(default_factory=dict)  # that lead to it
+    hints: Hints = field(default_factory=Hints)  # by which it is read
 
 
 def estimate_of(
@@ -39,7 +43,7 @@ def estimate_of(
     of_settings = [*setup.settings.warnings, *setup.settings.length_warnings]
     warnings = [*doubts, *notes.warnings, *of_settings, *target.warnings, *remarks]
     return Estimate(
-        setup.config.document.path,
+        setup.config.document.file,
         target.label,
         found.verdict,
         found.basis,
@@ -47,6 +51,7 @@ def estimate_of(
         found.memory,
         [redacted(text, secrets) for text in (*target.assumptions, *notes.assumptions)],
         [redacted(text, secrets) for text in dict.fromkeys(warnings)],
+        command=setup.config.command,
     )
 
 
@@ -81,5 +86,12 @@ def conclude(job: Job, before: Assessment, outcome: Outcome, trace: Assess | Non
     optimization = result(**vars(after), changes=changes, advice=[], trials=[*outcome.trials])
     written = None if after.verdict == "too_big" else new
     return Conclusion(
-        optimization, target, written, traced, job.move.done_after, reread.settings.global_batch
+        optimization,
+        target,
+        written,
+        traced,
+        job.move.done_after,
+        reread.settings.global_batch,
+        plan.setup.config.edits,
+        new.config.hints,
     )

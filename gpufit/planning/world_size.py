@@ -1,4 +1,4 @@
-"""--set world_size moves a recipe for several GPUs onto one, once in a file's life."""
+"""Move a recipe for several GPUs onto one, once in a file's life."""
 
 from __future__ import annotations
 
@@ -6,27 +6,33 @@ from dataclasses import dataclass, replace
 
 from gpufit.core.history import History
 from gpufit.dialects.dialect import Setup
+from gpufit.dialects.programs import starts_several
 from gpufit.planning.levers import batch
 from gpufit.planning.plan import Plan
 
 
 @dataclass(frozen=True)
 class MoveToOneGpu:
-    given: int  # by --set world_size, or else 1
+    given: int  # by --set world_size or the launcher, or else 1
     done_before: int | None  # the GPUs whose work the file does already. None: no record can say
     is_permitted: bool
     gpus: int  # that the plan is for. With several, there is no move
+    is_by_launcher: bool  # the number comes from the command, and not from the option
 
     @classmethod
     def of(cls, setup: Setup, history: History, is_permitted: bool, gpus: int = 1) -> MoveToOneGpu:
         given, done_before = setup.config.hints.facts.get("world_size", 1), history.world_size
+        if starts_several(setup.config):
+            done_before = 1
         # An edited file with another effective batch may well be the original, checked out again.
         if (
             history.global_batch
             and history.global_batch != _on_gpus(setup, None).settings.global_batch
         ):
             done_before = 1
-        return cls(given, done_before, is_permitted, gpus)
+        return cls(
+            given, done_before, is_permitted, gpus, given == setup.config.program.launch.processes
+        )
 
     @property
     def happens(self) -> bool:
@@ -45,8 +51,15 @@ class MoveToOneGpu:
         return replace(plan, setup=_on_gpus(plan.setup, 1))
 
     def warnings(self) -> list[str]:
+        if self.happens and self.is_by_launcher:
+            return [
+                f"The command starts {self.given} processes, and this plan is for one GPU. To keep "
+                f"them, pass --num-gpus {self.given}."
+            ]
         if self.given in (1, self.gpus) or self.happens:
             return []
+        if self.is_by_launcher:
+            return [f"The command still starts {self.given} processes, and each needs a GPU."]
         if self.gpus > 1:
             why = f"this plan is for {self.gpus} GPUs"
         elif self.done_before == 1:

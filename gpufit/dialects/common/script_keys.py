@@ -43,7 +43,9 @@ def note_script_keys(setup: Setup, notes: Notes, keys: Iterable[KeyPath] = ((),)
     config = setup.config
     known = set(setup.keys.stated.values())
     for key, _ in leaves(config.data):
-        if search.is_optimizer_argument(key):
+        if config.is_for_others(key):
+            known.add(key)
+        elif search.is_optimizer_argument(key):
             known.update(key[:end] for end in range(2, len(key) + 1))  # it may be a list
             if key[-1] == "amsgrad" and config.is_on(key):
                 doubt_unmodelled(notes, dotted(key), Unmodelled("AMSGrad's third moment", "adds"))

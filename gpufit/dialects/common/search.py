@@ -59,6 +59,7 @@ _PATTERNS = {
     "optimizer": ["opt(imizer|im)?(name|type|class)?"],
     "model": ["(pretrained|base|hf)?model(id|nameorpath)|(pretrained|base|hf)model(name)?"],
 }
+LAUNCHER_PRECISION = ("--mixed_precision",)  # Accelerate's, which its scripts follow
 _ANY_SETTING = "|".join(chain(*_PATTERNS.values()))
 _SEPARATOR = re.compile(r"[^a-z0-9]")
 _EVAL_WORDS = set("eval evaluate evaluation val valid validation dev".split())
@@ -121,6 +122,10 @@ def _uses(name: str | int) -> frozenset[str]:
 
 def _plain(name: str | int) -> str:
     return _SEPARATOR.sub("", str(name).lower())
+
+
+def is_for_training(key: KeyPath) -> bool:
+    return not words(key) & (_EVAL_WORDS | _OTHER_WORDS)
 
 
 def is_about_data(key: KeyPath) -> bool:
@@ -190,6 +195,8 @@ def _named_leaves(config: Config) -> Iterator[tuple[KeyPath, KeyPath]]:
     The two differ for a list of one, `update_freq: [16]`, and for `optimizer: {type: SGD}`.
     """
     for key, _ in leaves(config.data):
+        if config.is_for_others(key) and key != LAUNCHER_PRECISION:
+            continue
         if len(key) > 1 and _is_optimizer_class(key):
             yield key, key[:-1]
         elif isinstance(key[-1], str):
@@ -205,6 +212,7 @@ def candidates(config: Config) -> dict[str, list[KeyPath]]:
     selected = {name for name in config.data if name.lower() in values}
     ranked: dict[str, dict[KeyPath, tuple[int, ...]]] = defaultdict(dict)
     for key, named in _named_leaves(config):
+        named = named[len(config.hints.stage) :] if config.is_in_stage(key) else named
         for setting, rank in _ranks(str(named[-1])).items():
             is_plausible = _is_plausible(setting, _plain(named[-1]), config.get(key))
             if not is_plausible or not _describes_the_run(config, setting, rank, named):
@@ -216,7 +224,8 @@ def candidates(config: Config) -> dict[str, list[KeyPath]]:
                 if setting not in ("micro_batch", "eval_batch"):
                     continue
                 setting, rank = "eval_batch", 0 if context & _EVAL_WORDS else 1
-            score = rank, not context & _TRAIN_WORDS, key[0] not in selected
+            nearness = config.precedence(key), not config.is_in_stage(key)
+            score = *nearness, rank, not context & _TRAIN_WORDS, key[0] not in selected
             origin = config.origin(key)
             ranked[setting][origin] = min(score, ranked[setting].get(origin, score))
     best = {setting: min(scores.values()) for setting, scores in ranked.items()}

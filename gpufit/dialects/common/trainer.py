@@ -58,7 +58,10 @@ def autocast(config: Config) -> Dtype | None:
     bf16, fp16 = config.flag("bf16"), config.flag("fp16")
     if bf16 and fp16:
         raise config.error("fp16", "bf16 and fp16 are both on", "Switch one of them off.")
-    return "bf16" if bf16 else "fp16" if fp16 else None
+    launched: dict[object, Dtype] = {"bf16": "bf16", "fp16": "fp16"}  # by `accelerate launch`
+    return (
+        "bf16" if bf16 else "fp16" if fp16 else launched.get(str(config.get("--mixed_precision")))
+    )
 
 
 def checkpoint_dtype(config: Config) -> Dtype | None:

@@ -76,7 +76,7 @@ def note_unread(
     quiet: dict[str, None] = {}
     for key in keys:
         for leaf in _values_in(config, key):
-            if leaf in known or not config.is_on(leaf):
+            if leaf in known or not config.is_on(leaf) or config.is_for_others(leaf):
                 continue
             if effect := _effect(config, leaf, signs):
                 message = f"gpufit does not read {dotted(leaf)}, whose name suggests that it "

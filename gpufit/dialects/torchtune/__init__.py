@@ -79,7 +79,7 @@ def read(config: Config) -> Settings:
 def _hub_ids(config: Config, checkpoint_dir: str) -> list[str]:
     """Returns the builder's model, by the name that the header or the folder gives it if any."""
     folder = re.split(r"[/\\]", checkpoint_dir.rstrip("/\\"))[-1]
-    downloads: list[str] = re.findall(r"tune download ([\w.-]+/[\w.-]+)", config.document.text)
+    downloads: list[str] = re.findall(r"tune download ([\w.-]+/[\w.-]+)", config.settings_file.text)
     matching = [name for name in downloads if name.lower().endswith(f"/{folder.lower()}")]
     only = downloads if len(set(downloads)) == 1 else []
     named = next(iter(matching + only), hub_id(folder))
@@ -94,7 +94,7 @@ def _hub_ids(config: Config, checkpoint_dir: str) -> list[str]:
 
 
 def _header_warnings(config: Config) -> list[str]:
-    launch = re.search(r"tune run .*", config.document.text)
+    launch = re.search(r"tune run .*", config.settings_file.text)
     many = re.search(r"--nproc[_-]per[_-]node[ =](\d{1,6})", launch[0] if launch else "")
     if not many or int(many[1]) < 2 or "world_size" in config.hints.facts:
         return []

@@ -1,19 +1,21 @@
-"""A config with its edits, as the program gets it: at its own path, and in the command."""
+"""A config with its edits, as the program gets it: at its own path."""
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from gpufit.config.config import Config
-from gpufit.measure.virtual.launcher import Files
+from gpufit.config.links import Link
+from gpufit.config.rewrite import written_out
+from gpufit.documents import Document
 
 
-def files_of(candidate: Config, original: Config) -> Files:
-    """Returns the candidate's text by the paths of the original, which the program knows."""
-    link, edits = candidate.link, candidate.edits
-    own = {key: new for key, new in edits.items() if not (link and link.inside(key))}
-    files = {}
-    if link and original.link:
-        linked = {link.inside(key): new for key, new in edits.items() if link.inside(key)}
-        files[original.link.document.path.absolute()] = link.document.edit(linked).raw
-        if link.document.path != original.link.document.path:  # a copy that is not written yet
-            own[link.key] = Config(original.document).get(link.key)
-    return {original.document.path.absolute(): candidate.document.edit(own).raw, **files}
+def in_place(candidate: Config, original: Config) -> Config:
+    """Returns the candidate's texts by the names of the original, which the program knows."""
+    originals = {link.key: link for link in original.links}
+
+    def under_old_name(link: Link, edited: Document) -> Link:
+        old = originals[link.key]
+        return replace(old, document=replace(edited, path=old.document.path))
+
+    return written_out(candidate, under_old_name).config

@@ -34,7 +34,7 @@ def estimate_command(
 
 def estimate_config(
     setup: Setup,
-    run: str | Sequence[str],
+    run: str | Sequence[str] | None,
     targets: list[Target],
     options: VirtualOptions,
     otherwise: Callable[[Target], Estimate],

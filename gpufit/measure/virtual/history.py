@@ -13,7 +13,8 @@ from gpufit.dialects.dialect import Setup
 from gpufit.documents import KeyPath
 from gpufit.estimation.trace import TRACED_MICRO_BATCHES
 from gpufit.measure.command import BATCH, PLACEHOLDER, filled_in, no_placeholder
-from gpufit.measure.virtual.candidates import files_of
+from gpufit.measure.virtual.candidates import in_place
+from gpufit.measure.virtual.program import files_of, words_for
 from gpufit.measure.virtual.runner import Observation, ProgramError, VirtualRunner
 from gpufit.measure.virtual.scaling import with_waiting_inputs
 from gpufit.planning.levers import batch
@@ -67,7 +68,9 @@ class History:
     def observe(self, config: Config, micro_batch: int | None) -> Observation:
         """Returns the run of exactly this text."""
         path, given = self._original.document.path, self.runner.program.words
-        words, files = filled_in(given, path, micro_batch), files_of(config, self._original)
+        shown, is_the_input = in_place(config, self._original), self.runner.program.is_the_input
+        words = words_for(shown.document) if is_the_input else filled_in(given, path, micro_batch)
+        files = files_of(shown)
         key = (*words, *files.values())
         if key not in self._outcomes:
             try:
@@ -78,7 +81,7 @@ class History:
         if isinstance(outcome, ProgramError):
             raise outcome
         is_named = any(mark in word for word in given for mark in (PLACEHOLDER, BATCH))
-        if not is_named and not outcome.opened_config:
+        if not (is_named or is_the_input or outcome.opened_config):
             raise no_placeholder(", and the program does not open the config")
         return outcome
 

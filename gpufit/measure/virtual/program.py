@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import shlex
 import shutil
 import sys
 from collections.abc import Sequence
@@ -11,18 +12,24 @@ from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
+from gpufit.config.config import Config
 from gpufit.core.errors import GpufitError
 from gpufit.core.redaction import redacted, secrets_in
 from gpufit.core.text import as_argument, quoted
 from gpufit.core.versions import installed
+from gpufit.documents import Document
+from gpufit.documents.formats import CODE_FORMATS
 from gpufit.measure.command import BATCH
 from gpufit.measure.options import VirtualOptions
+
+CELLS = ".py"  # after a notebook's name, for the script that only the program sees
 
 
 @dataclass(frozen=True)
 class Program:
     words: Sequence[str]  # with their placeholders
     options: VirtualOptions
+    is_the_input: bool = False  # a script or a command that holds its own settings
 
     def gpus_for(self, ranks: int) -> int:
         """Returns the number of GPUs that a launcher of so many processes is to see."""
@@ -51,12 +58,38 @@ class Program:
         return redacted(" ".join(map(quoted, self.words)))
 
 
+def words_for(document: Document) -> list[str]:
+    """Returns the command that runs an input."""
+    if not document.is_command:
+        name = str(document.path)
+        return (
+            [_python(), as_argument(name + CELLS)] if _is_notebook(document) else runnable([name])
+        )
+    assert document.program
+    words = list(document.program.words)
+    if words != shlex.split(document.text):  # it sets variables, or needs a shell in some other way
+        return [shutil.which("bash") or "sh", "-c", document.text]
+    return runnable(words)
+
+
+def files_of(config: Config) -> dict[Path, bytes]:
+    """Returns what the program finds in place of the user's files."""
+    files = {d.path.absolute(): d.raw for d in config.documents if not d.is_command}
+    if _is_notebook(notebook := config.document):
+        files[Path(f"{notebook.path}{CELLS}").absolute()] = os.fsencode(notebook.parsed.code)
+    return files
+
+
+def _is_notebook(document: Document) -> bool:
+    return document.path.suffix.lower() == ".ipynb"
+
+
 def runnable(given: Sequence[str]) -> list[str]:
     """Returns the command of --virtual, with an interpreter before a script that needs one."""
     if not given:
         raise GpufitError("--virtual has nothing to run", "Give a script, or a command after --.")
     first, script = given[0], Path(given[0])
-    if script.suffix not in (".py", ".sh"):
+    if script.suffix != ".py" and CODE_FORMATS.get(script.suffix) != "shell":
         if script.is_file() and not shutil.which(first) and not os.access(script, os.X_OK):
             hint = 'For a config, give its command: --run "python train.py {config}"'
             raise GpufitError("--virtual cannot run this file", hint, file=script)

@@ -9,6 +9,8 @@ from gpufit.config.config import Changes
 from gpufit.config.step import Step
 from gpufit.core.units import divisors
 from gpufit.dialects.dialect import Setup
+from gpufit.dialects.programs import one_process_changes
+from gpufit.documents import dotted
 from gpufit.planning.levers.lever import Lever
 
 LEVER = Lever(
@@ -52,12 +54,20 @@ def resize(setup: Setup, size: int, affects_results: str | None = None) -> Step 
         reason = f"effective batch falls from {before} to {after}"
         return setup.step(LEVER.name, changes, "experiment", reason, warnings)
     reason = f"effective batch stays {before}"
-    if why := settings.batch_affects_results or affects_results:
+    if why := settings.batch_affects_results or affects_results or _uneven(setup, size):
         warnings.append(
             f"Accumulation does not fully make up for the smaller batch: {why}. "
             "--keep batch forbids this change."
         )
     return setup.step(LEVER.name, changes, "experiment" if why else "speed", reason, warnings)
+
+
+def _uneven(setup: Setup, size: int) -> str | None:
+    """Returns the reason, if another batch that accumulates with this one cannot keep in step."""
+    for key in setup.settings.other_batches:
+        if (setup.config.count(key) or 1) * size % setup.settings.micro_batch:
+            return f"{dotted(key)} cannot shrink in the same proportion"
+    return None
 
 
 def _micro_batches(setup: Setup, size: int) -> Changes:
@@ -102,6 +112,7 @@ def to_one_gpu(setup: Setup, world_size: int) -> Step:
     elif total and setup.keys.of("accumulation"):
         changes[setup.keys.slot("accumulation")] = _steps_for_total(setup, world_size)
     changes |= setup.dialect.batch.one_gpu_changes(setup, world_size)
+    changes |= one_process_changes(setup.config)
     if settings.accumulates or total:
         return setup.step(LEVER.name, changes, "speed", f"does the work of {world_size} GPUs")
     warning = (

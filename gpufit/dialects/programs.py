@@ -1,0 +1,84 @@
+"""What a script or a command adds to a run, whichever dialect reads its settings."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from gpufit.config.config import Changes, Config
+from gpufit.config.references import leaves
+from gpufit.core.doubts import Doubt, Notes
+from gpufit.core.run import Run
+from gpufit.dialects.dialect import Setup
+from gpufit.dialects.linking import missing_base
+from gpufit.documents import REMOVE, Computed, KeyPath, dotted
+
+_KNOWS_ITS_TRAINERS = ("trl", "llamafactory", "axolotl", "torchtune")
+
+
+def program_facts(config: Config) -> dict[str, object]:
+    """Returns what the code shows, in the words of --set."""
+    facts = {**config.program.facts}
+    if (config.program.launch.processes or 1) > 1:
+        facts["world_size"] = config.program.launch.processes
+    return facts
+
+
+def program_doubts(config: Config) -> list[Doubt]:
+    programs = filter(None, (document.program for document in config.documents))
+    doubts = [doubt for program in programs for doubt in program.doubts]
+    if name := missing_base(config):
+        doubts.append(
+            Doubt(f"The command's config {name} was not found, so is not read.", "either")
+        )
+    return doubts
+
+
+def one_process_changes(config: Config) -> Changes:
+    """Returns the changes after which the launcher starts one process."""
+    return {(key,): value for key, value in config.program.launch.on_one_gpu.items()}
+
+
+def starts_several(config: Config) -> bool:
+    changes = config.edits_for(one_process_changes(config))
+    is_reduced = all(value is REMOVE for value in changes.values())
+    return (config.program.launch.processes or 1) > 1 and not is_reduced
+
+
+def with_program(setup: Setup, run: Run, notes: Notes) -> Run:
+    """Returns the run as its launcher starts it, and notes what the code leaves open."""
+    config, launch = setup.config, setup.config.program.launch
+    notes.assumptions += config.program.assumptions
+    notes.doubts += program_doubts(config)
+    for key in _open_settings(setup):
+        message = f"{dotted(key)} is {str(config.get(key))[:80]}, which only a run could settle"
+        notes.doubt(f"{message}: add --virtual, or write the value in its place.", "either")
+    method = (
+        config.hints.facts.get("trainer", "sft") if config.program.facts.get("trainer") else "sft"
+    )
+    if method != "sft" and setup.dialect.name not in _KNOWS_ITS_TRAINERS:
+        message = f"The script's name suggests {method.upper()}, which needs more than was traced"
+        notes.doubt(f"{message}. Add --virtual, or --set trainer=sft if it is not that.", "adds")
+    if launch.processes is None and "world_size" not in config.hints.facts:
+        notes.assumptions.append(
+            "The command does not show how many processes it starts, so one is assumed. If it was "
+            "written for N GPUs, pass --set world_size=N."
+        )
+    if not starts_several(config) or config.is_on("deepspeed", "fsdp"):
+        return run
+    notes.assumptions.append(
+        f"The figures are for each of {launch.processes} GPUs, with DistributedDataParallel."
+    )
+    return replace(run, loop=replace(run.loop, ddp=True))
+
+
+def _open_settings(setup: Setup) -> list[KeyPath]:
+    """Returns the keys that bear on memory, and whose values the code works out."""
+    config, options = setup.config, setup.dialect.options
+    settings = {key: setting for setting, key in setup.keys.stated.items()}
+    modelled = set(options.modelled.split())
+    return [
+        key
+        for key, value in leaves(config.data)
+        if isinstance(value, Computed) and settings.get(key) not in config.hints.facts
+        if key in settings or options.entry(dotted(key)) in modelled
+    ]

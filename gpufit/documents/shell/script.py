@@ -1,0 +1,161 @@
+"""A shell script as a config: the settings of its training command."""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_left
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+from gpufit.core.doubts import Doubt
+from gpufit.core.errors import GpufitError
+from gpufit.documents.parsed import Interpreted
+from gpufit.documents.shell.commands.choice import training_command
+from gpufit.documents.shell.commands.command import Command, Neighbours
+from gpufit.documents.shell.editing import CommandEditor
+from gpufit.documents.shell.interpreter import Interpreter
+from gpufit.documents.text import line_number, splice, split_lines
+from gpufit.documents.tree import no_settings, syntax_error, too_deep
+from gpufit.documents.values import KeyPath, dotted
+
+
+def parse(text: str, path: Path, line: int | None) -> Script:
+    if not re.search(r"(?m)^\s*[^#\s]", text.replace("\r", "\n")):
+        raise no_settings()
+    return Script(text, Neighbours(path), line)
+
+
+class Script(Interpreted):
+    """Its offsets are those of the text with LF line ends, until a splice is made."""
+
+    def __init__(self, text: str, neighbours: Neighbours, line: int | None) -> None:
+        self.text, self._neighbours, self._line = text, neighbours, line
+        self._plain = "\n".join(split_lines(text))
+        try:
+            self._followed = Interpreter(self._plain, neighbours.path)
+        except RecursionError:
+            raise too_deep(None) from None
+        self._line_at = partial(line_number, self._plain)
+        self.command = self._training_command()
+        self.data = self.command.data
+        program = self.command.program
+        self.program = replace(
+            program,
+            doubts=[*program.doubts, *self._lost_flags()],
+            assumptions=self._assumptions(),
+        )
+
+    def _training_command(self) -> Command:
+        errors = self._followed.errors
+        try:
+            command = training_command(
+                self._followed.invocations, self._neighbours, self._line_at, self._line
+            )
+        except GpufitError:
+            if not errors:
+                raise
+            raise self._invalid(errors[0][0]) from None
+        own = command.invocation
+        for start, end in errors:
+            if start < own.end and own.start <= end:
+                raise self._invalid(start)
+        return command
+
+    def _invalid(self, at: int) -> GpufitError:
+        cause = "a quote, a bracket or a block that starts here cannot be followed"
+        return syntax_error("Bash", cause, self._line_at(at))
+
+    def _lost_flags(self) -> list[Doubt]:
+        """A comment, or a blank after a backslash, ends a command that was meant to go on."""
+        end = self.command.invocation.end
+        following = next((one for one in self._followed.invocations if one.start >= end), None)
+        if not following or not following.words[0].text.startswith("--"):
+            return []
+        message = (
+            f"The command ends on line {self._line_at(end)}, so the shell does not pass it the "
+            f"flags from line {self._line_at(following.start)} on. Mend the backslashes above it."
+        )
+        return [Doubt(message, "either")]
+
+    def _assumptions(self) -> list[str]:
+        if not re.search(r"\$\{?[@*1-9]|\$\{\w+:?[-=]", self._plain):
+            return []
+        return ["The script is run with no arguments, and its variables take their defaults."]
+
+    def position(self, key: KeyPath) -> int | None:
+        argument = self.command.argument_at(key)
+        spans = argument.words[0].cut(0, 1).spans() if argument else []
+        return self._in_original(spans[-1][0]) if spans else None
+
+    def inherited_from(self, key: KeyPath) -> tuple[Path, int | None] | None:
+        command = self.command
+        if command.argument_at(key):
+            return None
+        if command.composition:
+            return command.composition.origin(key)
+        option = command.options.options.get(dotted(key))
+        return (command.script, option.line) if option and command.script else None
+
+    def can_write(self, key: KeyPath) -> bool:
+        command = self.command
+        if argument := command.argument_at(key):
+            return argument.form != "--no-switch" or bool(
+                command.parts.framework or command.takes_booleans
+            )
+        is_defined = key[0] in command.options.options or key[0] in command.launching.defaults
+        return is_defined or not command.options.is_complete or command.composition is not None
+
+    def reparse(self, text: str) -> Script:
+        """Lines that were added above the command may have moved it."""
+        line = None
+        if self._line is not None:
+            start = self._in_original(self.command.invocation.start)
+            is_moved = not text.startswith(self.text[:start])
+            added = len(split_lines(text)) - len(split_lines(self.text)) if is_moved else 0
+            line = line_number(self.text, start) + added
+        return Script(text, self._neighbours, line)
+
+    def attempts(self, key: KeyPath, value: object) -> Iterator[str]:
+        for start, end, new in dict.fromkeys(
+            CommandEditor(self._plain, self.command).splices(key, value)
+        ):
+            yield splice(self.text, self._in_original(start), self._in_original(end), new)
+
+    @cached_property
+    def side_effects(self) -> object:
+        followed, own = self._followed, self.command.invocation
+        others = [
+            ([word.text for word in one.words], one.is_reached)
+            for one in followed.invocations
+            if (one.start, one.end) != (own.start, own.end)
+        ]
+        unread = [word.text for word in self.command.unread]
+        return others, followed.other_effects, unread, len(followed.errors), own.is_reached
+
+    def is_derived(self, key: KeyPath) -> bool:
+        argument = self.command.argument_at(key)
+        spans = argument.values[0].cut().spans() if argument and argument.values else []
+        return bool(spans) and not self._plain[slice(*spans[-1])].isdecimal()
+
+    def left_to_do(self, wanted: Mapping[str, Any]) -> dict[KeyPath, object]:
+        """A switch is turned off by leaving it out, where the parser takes no value for it."""
+        steps, command = super().left_to_do(wanted), self.command
+        if command.takes_booleans or command.parts.framework:
+            return steps
+        defaults = command.program.defaults
+        return {
+            key: value
+            for key, value in steps.items()
+            if key[0] in self.data or value is not defaults.get(str(key[0]), False)
+        }
+
+    def _in_original(self, at: int) -> int:
+        return at + bisect_left(self._line_feeds_after_returns, at)
+
+    @cached_property
+    def _line_feeds_after_returns(self) -> list[int]:
+        found = re.finditer("\r\n", self.text)
+        return [pair.start() - count for count, pair in enumerate(found)]

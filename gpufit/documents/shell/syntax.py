@@ -1,0 +1,72 @@
+"""Shell code, parsed by tree-sitter's Bash grammar."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from functools import cache
+
+import tree_sitter_bash
+from tree_sitter import Language, Node, Parser
+
+from gpufit.documents.shell.words import Piece, Span, Word
+
+# The grammar lets such a comment run on past its closing backtick.
+_COMMENT_IN_BACKTICKS = re.compile(r"(?<=[ \t])` *#[^`\n]*`(?=\s)")
+# People leave these in a script for the reader to fill in. To the shell they are redirections.
+_PLACEHOLDER = re.compile(r"(?<=[ =/])<[A-Za-z][\w /.-]*(?<! )>(?=[\s/]|$)")
+_ESCAPES = {
+    "": re.compile(r"\\.", re.S),
+    '"': re.compile(r'\\[$`"\\\n]'),
+    "<<": re.compile(r"\\[$`\\\n]"),
+}
+
+
+@cache
+def _parser() -> Parser:
+    return Parser(Language(tree_sitter_bash.language()))
+
+
+class Code:
+    """The script, or text that it has a shell run, as with `eval`. Offsets count characters."""
+
+    def __init__(self, source: Word) -> None:
+        self.source = source
+        self.text = "".join(p.text if p.is_known else "_" * len(p.text) for p in source.pieces)
+        masked = _COMMENT_IN_BACKTICKS.sub(lambda found: " " * len(found[0]), self.text)
+        masked = _PLACEHOLDER.sub(lambda found: "_" * len(found[0]), masked)
+        self._masked = re.sub(r"[^\x00-\x7f]", "_", masked)  # so that a character is one byte
+        self.root = _parser().parse(f"{self._masked}\n".encode()).root_node
+
+    def of(self, node: Node | None) -> str:
+        return self.text[node.start_byte : node.end_byte] if node else ""
+
+    def between(self, one: Node, other: Node) -> str:
+        """What separates two nodes, without the line breaks that are escaped."""
+        return self._masked[one.end_byte : other.start_byte].replace("\\\n", "")
+
+    def span(self, start: int, end: int) -> Span | None:
+        """Where in the script a stretch of this code is written, if it is written there."""
+        pieces = self.source.cut(start, end).pieces
+        if not (pieces and pieces[0].spans and pieces[-1].spans):
+            return None
+        return pieces[0].spans[-1][0], pieces[-1].spans[-1][1]
+
+    def mark(self, start: int, end: int) -> Piece:
+        """The piece for a quotation mark."""
+        span = self.span(start, end)
+        return Piece("", (span,) if span else ())
+
+    def literal(self, start: int, end: int, quoting: str) -> Iterator[Piece]:
+        """The pieces of text without expansions, less the backslashes that this quoting removes."""
+        escapes = _ESCAPES[quoting].finditer(self.text, start, end) if quoting in _ESCAPES else ()
+        for escape in escapes:
+            yield from self._unsplit(start, escape.start())
+            if escape[0] != "\\\n":
+                yield Piece(escape[0][1], self.mark(*escape.span()).spans)
+            start = escape.end()
+        yield from self._unsplit(start, end)
+
+    def _unsplit(self, start: int, end: int) -> Iterator[Piece]:
+        for piece in self.source.cut(start, end).pieces if start < end else ():
+            yield Piece(piece.text, piece.spans, piece.is_verbatim, piece.is_known)
