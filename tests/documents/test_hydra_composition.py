@@ -70,7 +70,7 @@ def check_random_tree(app, folder, seed):
     overrides, ours = tree.overrides(), app(tree.files, version_base=version_base)
     try:
         expected = by_hydra(folder, "config", overrides, version_base)
-    except HydraException:
+    except (HydraException, AssertionError):  # the second for `${a}` where a is null
         return False
     composition = ours.compose(overrides)
     if not trips_hydra(composition):

@@ -134,7 +134,7 @@ def check_random_edit(folder, seed):
     document = read_document(write_tree(folder, RandomTree(seed).files) / "config.yaml")
     try:
         before = by_hydra(folder, "config", version_base="1.1")
-    except HydraException:
+    except (HydraException, AssertionError):  # the second for `${a}` where a is null
         return False
     if trips_hydra(document.parsed.composition):
         return False
