@@ -34,7 +34,7 @@ _SCHEDULE_COUNTS = ("begin", "end", "T_max", "milestones", "step_size", "total_s
 
 
 def detect(config: Config) -> bool:
-    return config.has("train_dataloader.batch_size") and config.has("optim_wrapper", "train_cfg")
+    return config.has("train_dataloader.batch_size") and config.has("optim_wrapper")
 
 
 def read(config: Config) -> Settings:

@@ -77,7 +77,7 @@ BAD_FILES = [
     ("a.yaml", b"\xff\xfea", "unknown encoding", None),
     ("a.yaml", "- a\n", "a list, not a mapping", 1),
     ("a.json", "\n32", "single value", 2),
-    ("a.py", "batch = 1\n", "Python", None),
+    ("a.py", "batch = 1\nlr: 2 3\n", "not valid Python", 2),
     ("a", "import torch\n\ndef main():\n    pass\n", "Python", None),
     ("a.yaml", "a: 1\n<<<<<<< HEAD\nb: 1\n=======\nb: 2\n>>>>>>> x\n", "conflict markers", 2),
     ("a.yaml", "```yaml\na: 1\n```\n", "Markdown code fence", 1),

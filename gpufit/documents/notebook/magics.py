@@ -15,6 +15,8 @@ _ESCAPE = re.compile(
     | (pip3?|conda|cd|ls|pwd|cat|mkdir|cp|mv|rm)(\ +[\w/~"'$-]|\ +\.\.|\s*$)""",
     re.VERBOSE,
 )
+# Each `!` line has a shell of its own, so only %cd moves the later ones.
+_COMMAND = re.compile(r"[ \t]*(!(?!\s*cd [^;&]*$)|%(?=cd ))")
 _TOKEN = re.compile(r"""\\.|\"\"\"|'''|["'#()\[\]{}]""", re.DOTALL)
 
 
@@ -55,7 +57,7 @@ def shell_lines(source: str) -> list[Line]:
     is_script = magic and _RUNS_SHELL.search(magic[0])
     result, is_escape = [], False
     for text, start in _dedented(source):
-        mark = re.match(r"[ \t]*(!|%(?=cd ))", text)
+        mark = _COMMAND.match(text)
         if magic and magic[1] not in _RUNS_PYTHON:
             result.append(Line(text if is_script and start >= magic.end() else "\n", start))
         elif is_escape or mark:

@@ -1,4 +1,4 @@
-"""A notebook as a document: its cells are read as one Python file."""
+"""A notebook that trains by itself: its cells are read as one Python file."""
 
 from __future__ import annotations
 
@@ -17,10 +17,9 @@ from gpufit.documents.parsed import Interpreted
 from gpufit.documents.program import Program
 from gpufit.documents.python.file import PythonFile
 from gpufit.documents.python.syntax import Source, parse_tree
-from gpufit.documents.reading import MAX_SIZE_MIB
 from gpufit.documents.values import KeyPath
 
-_MAY_SET_THE_RUN = re.compile(r"batch_?size|accum|Arguments\(|Config\(|Trainer\(", re.I)
+_MAY_SET_THE_RUN = re.compile(r"(batch|accum)\w*['\"]? *[=:]|Arguments\(|Config\(|Trainer\(", re.I)
 
 
 class Notebook(Interpreted):
@@ -69,13 +68,7 @@ class Notebook(Interpreted):
         return self._file.left_to_do(wanted)
 
 
-def read_notebook(text: str, path: Path, line: int | None) -> Notebook:
-    cells = code_cells(text)
-    if sum(len(cell.source) for cell in cells) > MAX_SIZE_MIB * 2**20:
-        raise GpufitError(
-            f"the notebook's code is larger than {MAX_SIZE_MIB} MiB",
-            "Move the data out of its cells, into files.",
-        )
+def read_python(text: str, cells: list[Cell], path: Path, line: int | None) -> Notebook:
     script, doubts = _python_script(text, cells)
     source = Source(script.text, script)
     if not source.tree.body:

@@ -31,10 +31,16 @@ class Script(Numbering):
     def cell_on(self, line: int) -> Cell:
         return self._lines[min(line, len(self._lines)) - 1][0]
 
-    def line_numbered(self, number: int) -> int | None:
-        """The line of the script that the user knows by a number."""
-        lines = range(1, len(self._lines) + 1)
-        return next((line for line in lines if self.number(line) == number), None)
+    def spread_out(self) -> tuple[str, list[int], list[int]]:
+        """The text with blank lines that put each line at its number.
+
+        Also where each line starts in that text, and how many blank lines are then above it.
+        """
+        blanks = [self.number(line) - line for line in range(1, len(self._lines) + 1)]
+        gaps = (count - above for above, count in zip([0, *blanks], blanks, strict=False))
+        lines = zip(gaps, self._lines, strict=True)
+        text = "".join("\n" * gap + line.text for gap, (_, line) in lines)
+        return text, [*map(sum, zip(self._starts, blanks, strict=True))], blanks
 
     def line_at(self, at: int) -> int:
         return bisect_right(self._starts, at)

@@ -121,6 +121,13 @@ class Expressions(ABC):
             end = self.evaluate(cut.upper)
             self.note(Foreign("[:]"), node, Arguments([end]))
             return unknown(node, [owner, end])
+        match cut:  # a chunk, as in tokens[start : start + block_size]
+            case ast.Slice(ast.Name(start), ast.BinOp(ast.Name(first), ast.Add(), size)) if (
+                start == first
+            ):
+                length = self.evaluate(size)
+                self.note(Foreign("[i:i+n]"), node, Arguments([length]))
+                return unknown(node, [owner, length])
         index = self.evaluate(cut)
         if isinstance(owner.content, Record) and index.is_scalar:
             self.uses.append(index)

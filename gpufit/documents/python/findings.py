@@ -36,6 +36,7 @@ class Findings:
     facts: dict[str, object] = field(default_factory=dict)
     assumptions: list[str] = field(default_factory=list)
     doubts: list[Doubt] = field(default_factory=list)
+    batch_warnings: list[str] = field(default_factory=list)
 
     @property
     def entries(self) -> dict[Any, Value]:
@@ -51,7 +52,10 @@ class Findings:
 
     def program(self) -> Program:
         assumptions, doubts = dict.fromkeys(self.assumptions), dict.fromkeys(self.doubts)
-        return Program(self.framework, self.facts, tuple(assumptions), tuple(doubts))
+        warnings = tuple(dict.fromkeys(self.batch_warnings))[:5]
+        return Program(
+            self.framework, self.facts, [*assumptions], [*doubts], batch_warnings=warnings
+        )
 
     def along(self, key: KeyPath) -> list[Value]:
         """The values on the way to a key, from the root for as far as the way goes."""

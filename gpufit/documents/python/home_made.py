@@ -19,10 +19,11 @@ _CONFIG = re.compile(
 _ENTRY_POINT = re.compile(rf"main|train|^run|^fit|finetune|setup|{_CONFIG.pattern}", re.I)
 _BATCH = re.compile(r"batch_?(size|sz)|(^|_)(bs|bsz|mbs)$|^(?-i:BATCH)$|_per_(gpu|batch)$", re.I)
 _PLAIN_BATCH = re.compile(r"batch(size)?|bsz?")
+_LENGTH = re.compile(r"(seq|max|context|ctx)_?len|block_size", re.I)
 _ACCUMULATION = re.compile(r"accum|grad_?acc|update_freq", re.I)
 # A variable that cannot be known is kept only if it may be a setting. Most are models or data.
 _SETTING = re.compile(
-    rf"{_BATCH.pattern}|{_ACCUMULATION.pattern}|(seq|max|context|ctx)_?len|block_size|[bf][fp]16"
+    rf"{_BATCH.pattern}|{_ACCUMULATION.pattern}|{_LENGTH.pattern}|[bf][fp]16"
     "|amp$|precision$|^dtype$|checkpointing",
     re.I,
 )
@@ -30,7 +31,7 @@ _ABOUT_GPUS = re.compile(r"world|gpu|device|proc|replica", re.I)
 
 
 def read(code: Interpreter) -> Findings:
-    found = Findings(code.source, names_are_settings=True)
+    found = Findings(code.source, names_are_settings=True, framework="generic")
     blocks = _Blocks(code, found)
     found.entries.update(blocks.of(_options(code)))
     for name, value in blocks.of(code.module.variables).items():
@@ -73,7 +74,12 @@ class _Blocks:
         for name, stated in entries.items():
             value = self._as_written(name, stated)
             record = value.content
-            if name.startswith("__") or isinstance(record, Function):
+            # In code, max_tokens is nearly always the limit of a generated text, and no batch.
+            if (
+                name.startswith("__")
+                or name.lower() == "max_tokens"
+                or isinstance(record, Function)
+            ):
                 continue
             if not isinstance(record, Record) or record.kind == "list":
                 is_known = value.is_scalar or isinstance(record, Record) or dtype_name(record)
@@ -115,7 +121,7 @@ class _Blocks:
             return value
         if node := next((v.node for v in possibilities(value) if v is not first), None):
             note = f"{name} is taken as written, before {self._found.source.place(node)} scales it."
-            self._found.assumptions.append(note)
+            self._found.batch_warnings.append(note)
         return first
 
 
@@ -199,6 +205,9 @@ def _drop_copies(settings: Record) -> None:
         earlier, spelling = value.copied if _SETTING.search(name) else None, _spelling(name)
         while earlier and spelling not in names.get(earlier, ()):
             earlier = earlier.copied
+        if not earlier and _SETTING.search(name):  # a copy that a branch may have made again
+            twins = (v for v in sources_of(value.inputs) if spelling in names.get(v, ()))
+            earlier = next((twin for twin in twins if twin.content == value.content), None)
         if earlier or ((value, spelling) in taken and _SETTING.search(name)):
             del record.entries[name]
         taken.add((value, spelling))
@@ -215,4 +224,4 @@ def _note_followers(found: Findings) -> None:
     for name, value in [leaf for leaf in leaves if leaf[1].copied or leaf[1].inputs][:200]:
         if used := sorted(batches[v] for v in sources_of([value]) - {value} if v in batches):
             note = f"The file works {name} out from {used[0]}, so it follows any change to that."
-            found.assumptions.append(note)
+            found.batch_warnings.append(note)

@@ -72,7 +72,7 @@ def add_lightning_trainer(found: Findings, code: Interpreter) -> None:
         return
     [(node, trainer)] = trainers.items()
     given = trainer.arguments
-    known = {k: v for k, v in given.keywords.items() if v.is_scalar or k in _LIGHTNING_ADDABLE}
+    known = {k: v for k, v in given.keywords.items() if _is_literal(v) or k in _LIGHTNING_ADDABLE}
     for name in given.keywords.keys() & {"strategy", "plugins", "devices"} - known.keys():
         found.doubt(f"The Trainer's argument {name}", node, "either")
     found.framework = "lightning"
@@ -83,6 +83,11 @@ def add_lightning_trainer(found: Findings, code: Interpreter) -> None:
     for record in code.objects:
         if (switch := record.get("automatic_optimization")) and truth(switch) is not True:
             found.entries["automatic_optimization"] = Value(False, inputs=[switch])
+
+
+def _is_literal(value: Value) -> bool:
+    items = value.content.items() if isinstance(value.content, Record) else [value]
+    return items is not None and all(item.is_scalar for item in items)
 
 
 def read_yolo(code: Interpreter, line: int | None) -> Findings | None:

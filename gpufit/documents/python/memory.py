@@ -45,7 +45,7 @@ class Memory:
         """Anything may have been written to the record."""
         for key, value in record.flattened().items():
             if value.is_scalar or isinstance(value.content, Record):
-                self.write(record.entries, key, unknown(inputs=[cause]))
+                self.write(record.entries, key, unknown(inputs=[value, cause]))
         self.write(record.entries, REST, cause)
 
     def mark(self) -> Mark:

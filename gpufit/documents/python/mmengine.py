@@ -13,7 +13,7 @@ from gpufit.documents.python.findings import Findings
 from gpufit.documents.python.interpreter import Interpreter
 from gpufit.documents.python.operators import truth
 from gpufit.documents.python.syntax import Source
-from gpufit.documents.python.values import Foreign, Function, Record, Table, Value, sources_of
+from gpufit.documents.python.values import Foreign, Function, Record, Table, Value
 from gpufit.documents.reading import read_limited
 from gpufit.documents.tree import MAX_DEPTH, too_deep
 from gpufit.documents.values import dotted
@@ -38,19 +38,17 @@ def is_config(source: Source) -> bool:
 
 
 def read(source: Source, path: Path) -> Findings:
-    found = Findings(source, may_add=lambda key: dotted(key) in _ADDABLE.split())
+    found = Findings(source)
     try:
         found.entries.update(_Loader(found.bases).load(source, [path]))
     except RecursionError:
         raise too_deep(None) from None
-    # A number at the top that a dict takes over is only a helper: MMEngine reads the dict.
-    records = [value for value in found.entries.values() if isinstance(value.content, Record)]
-    taken = sources_of(records)
+    found.framework = "mmengine" if "train_dataloader" in found.entries else "generic"
     for name, value in list(found.entries.items()):
-        if type(value.content) in (int, float) and value in taken:
+        # MMEngine reads no number at the top, so one there only serves the dicts below it.
+        if found.framework == "mmengine" and type(value.content) in (int, float):
             del found.entries[name]
-    if "train_dataloader" in found.entries:
-        found.framework = "mmengine"
+    found.may_add = lambda key: found.framework == "mmengine" and dotted(key) in _ADDABLE.split()
     return found
 
 
@@ -85,7 +83,7 @@ class _Config(Interpreter):
         for statement in node.body:
             if isinstance(statement, ast.ImportFrom):
                 package, *inner = (statement.module or "").split(".")
-                name = f"{package}::../../{'/'.join(inner)}.py"
+                name = f"{package}::{'/'.join(inner)}.py"
                 if statement.level:
                     name = "../" * (statement.level - 1) + "/".join([package, *inner]) + ".py"
                 values = self._load(name, statement)
@@ -180,13 +178,26 @@ def _reads_base(statement: ast.stmt) -> bool:
 
 
 def _base_path(name: str, child: Path) -> Path | None:
-    """`mmdet::a/b.py` is among the configs that the package has installed. Nothing is imported."""
     package, is_foreign, inner = name.partition("::")
     if not is_foreign:
         return Path(os.path.normpath(child.parent / name))
+    folder = _package_folder(package, child) if package.isidentifier() else None
+    if folder is None:
+        return None
+    # The configs of an installed package, those of its repository, and those that are modules.
+    paths = [
+        Path(os.path.normpath(folder / top / inner)) for top in (".mim/configs", "../configs", "")
+    ]
+    return next((path for path in paths if os.path.exists(path)), paths[0])  # noqa: PTH110
+
+
+def _package_folder(package: str, child: Path) -> Path | None:
+    """In the repository around the config, or else where it is installed. It is not imported."""
+    for folder in child.absolute().parents:
+        if os.path.exists(folder / package / "__init__.py"):  # noqa: PTH110  # never raises
+            return folder / package
     try:
-        spec = find_spec(package) if package.isidentifier() else None
+        spec = find_spec(package)
     except (ImportError, ValueError):
         return None
-    folders = (spec and spec.submodule_search_locations) or []
-    return Path(os.path.normpath(Path(folders[0], ".mim", "configs", inner))) if folders else None
+    return next(map(Path, (spec and spec.submodule_search_locations) or []), None)

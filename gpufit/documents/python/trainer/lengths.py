@@ -6,20 +6,21 @@ import ast
 import re
 
 from gpufit.core.doubts import ACTIVATIONS
-from gpufit.documents.python.findings import Findings, fixed
+from gpufit.documents.python.findings import Findings, fixed, is_given
 from gpufit.documents.python.interpreter import Interpreter
 from gpufit.documents.python.operators import truth
 from gpufit.documents.python.trainer.runs import Run, is_trainer
 from gpufit.documents.python.values import Call, Value, unknown
 
 _TOKENS = re.compile(r"input_ids|token_ids|\btokens\b")
+_LENGTH = re.compile(r"(block|chunk)_size|(seq|max|context)_?len", re.I)
 _TARGETS = re.compile(r"label|target|summary|answer|output", re.I)
 
 
 def read_length(found: Findings, code: Interpreter, run: Run) -> None:
     calls = [call for call in code.calls if call.time < run.call.time and not is_trainer(call)]
     calls = [call for call in calls if call.is_late == run.call.is_late]
-    cuts = {call: cap for call in calls if (cap := _cap(found, call))}
+    cuts = {call: cap for call in calls if (cap := _cap(found, call)) and is_given(cap)}
     limits = {call: cap for call in calls if (cap := _tokenizer_limit(call))}
     if found.facts.get("task", "seq2seq") == "seq2seq":
         targets = {call: cuts.pop(call) for call in list(cuts) if _is_of_targets(call)}
@@ -27,6 +28,20 @@ def read_length(found: Findings, code: Interpreter, run: Run) -> None:
     if not cuts and any(_truncates(call) for call in calls):
         cuts = dict(list(limits.items())[-1:])
     _take(found, "max_length", cuts)
+    for call in calls:
+        if _may_fill_rows(call, is_cut=call in cuts):
+            found.imply("pad_to_max_length", True, call.node)
+        if multiple := call.arguments.get("pad_to_multiple_of"):
+            found.entries["pad_to_multiple_of"] = fixed(multiple)
+
+
+def _may_fill_rows(call: Call, is_cut: bool) -> bool:
+    """Whether rows may be as long as the cap, however short the samples are."""
+    padding = call.arguments.get("padding", "pad_to_max_length")
+    if padding and "padding" in call.arguments.keywords:
+        return padding.content not in (True, False, None, "longest", "do_not_pad")
+    is_by_tokenizer = _truncates(call) or call.short_name in ("from_pretrained", "model_max_length")
+    return truth(padding) is not False if padding else is_cut and not is_by_tokenizer
 
 
 def _take(found: Findings, key: str, cuts: dict[Call, Value]) -> None:
@@ -41,7 +56,9 @@ def _take(found: Findings, key: str, cuts: dict[Call, Value]) -> None:
     found.entries[key] = fixed(largest)
     if any(cap.content != largest.content for cap in caps):
         found.doubt("How texts of several lengths make a sample", last.node, "either", ACTIVATIONS)
-    elif len({cap.origin.node for cap in caps}) == 1 and last.name != "[:]":
+    elif len({cap.origin.node for cap in caps}) == 1 and not any(
+        call.name == "[:]" for call in cuts
+    ):
         found.entries[key] = largest.origin
         found.repeats += caps
 
@@ -53,8 +70,13 @@ def _cap(found: Findings, call: Call) -> Value | None:
         is_named = isinstance(cap.node, ast.Name | ast.Attribute)  # a bare number only takes a peek
         is_of_tokens = _TOKENS.search(found.source.of(call.node.value))
         return cap if is_length and is_named and is_of_tokens else None
+    if call.name == "[i:i+n]":
+        size = call.arguments.positional[0]
+        return size if size.node and _LENGTH.search(found.source.of(size.node)) else None
+    if call.short_name.endswith("Dataset"):
+        return call.arguments.get(*filter(_LENGTH.search, call.arguments.keywords))
     given = call.arguments.get("max_length")
-    return given if given and given.content is not None and _truncates(call) else None
+    return given if given and _truncates(call) else None
 
 
 def _truncates(call: Call) -> bool:

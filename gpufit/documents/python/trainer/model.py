@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 
 from gpufit.core.doubts import ACTIVATIONS, TRAINING_STATE
@@ -37,7 +38,8 @@ _ONLY_LOOKS = re.compile(
 
 def read_model(found: Findings, code: Interpreter, run: Run) -> None:
     given = run.trainer.arguments if run.trainer else Arguments()
-    before = [call for call in code.calls if call.time < run.start]
+    end = run.call.time if run.trainer and run.start == math.inf else run.start
+    before = [call for call in code.calls if call.time < end]
     before = [call for call in before if run.call.is_late or not call.is_late]
     model = _model_of(code, given)
     load = _load_behind(found, model) if model else None

@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from gpufit.documents.python.values import Call, Foreign, Value, made_by, possibilities
+from gpufit.documents.python.values import Call, Foreign, Record, Value, made_by, possibilities
 
 # TRL's trainers, and what `--set trainer` calls the nearest one that gpufit can trace.
 TRL_METHODS = {
@@ -66,7 +66,16 @@ def is_trainer(call: Call) -> bool:
     if call.is_assignment or not call.short_name.endswith("Trainer"):
         return False
     has_arguments = any(_is_arguments(made) for v in call.arguments.all() for made in makers(v))
-    return has_arguments or call.package == "transformers" or bool(trl_method(call, "Trainer"))
+    given = call.arguments.get("args")
+    is_like_it = (
+        given and not isinstance(given.content, Record) and call.arguments.get("train_dataset")
+    )
+    return (
+        has_arguments
+        or bool(is_like_it)
+        or call.package == "transformers"
+        or bool(trl_method(call, "Trainer"))
+    )
 
 
 def _is_arguments(call: Call) -> bool:

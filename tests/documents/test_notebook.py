@@ -1,0 +1,125 @@
+"""Notebooks: their magics, their JSON, and the commands that they start."""
+
+import json
+
+import pytest
+
+import gpufit
+from gpufit.core.errors import GpufitError
+from gpufit.documents import read_document
+
+BATCH = "per_device_train_batch_size"
+RUN = f"args = TrainingArguments(\n    {BATCH}=16,\n)\nTrainer(model, args).train()"
+
+
+def notebook(*sources, outputs=()):
+    cells = [{"cell_type": "markdown", "source": [f"Set `{BATCH}=1`."]}] + [
+        {"cell_type": "code", "outputs": [*outputs], "source": source.splitlines(True)}
+        for source in sources
+    ]
+    return json.dumps({"cells": cells, "metadata": {"é": 1.0}, "nbformat": 4}, indent=1) + "\n"
+
+
+def line_of(text, words):
+    return text[: text.index(words)].count("\n") + 1
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "%load_ext autoreload\n!pip install a \\\n  b's\nTrainer?",
+        "pip install -q trl\ncd my-project",
+        "%%capture\nif missing:\n    !pip install trl\nelse:\n    %env A=1",
+        f"%%bash\necho 'it is\n{BATCH}=2'",
+        f"%%writefile other.py\nTrainingArguments({BATCH}=2)",
+        "gpus = !nvidia-smi\n%time load()",
+        "text = '''\n!not a magic\n'''\nodd = (7\n% 2\n!= 0)",
+        "  indented = 1\n  more = 2",
+        "await load()",
+    ],
+)
+def test_passes_over_what_is_not_python(load, cell):
+    document = load(notebook(cell, RUN), "a.ipynb")
+    assert document.data[BATCH] == 16
+    assert not any("valid Python" in doubt.message for doubt in document.program.doubts)
+    assert len(document.parsed.code.splitlines()) == len(f"{cell}\n{RUN}".splitlines())
+    assert document.edit({(BATCH,): 2}).text == notebook(cell, RUN.replace("16", "2"))
+
+
+def test_its_code_runs_as_a_script(load):
+    cell = "text = '''\n!kept\n'''\nif text:\n    !ls\n%time odd = (7\n% 2)\nfiles = !ls"
+    names = {}
+    exec(load(notebook(cell), "a.ipynb").parsed.code, names)
+    assert (names["text"], names["odd"], names["files"]) == ("\n!kept\n", 1, [])
+
+
+def test_a_broken_cell_is_a_doubt_unless_it_may_set_the_run(load):
+    doubts = load(notebook("print('open", RUN), "a.ipynb").program.doubts
+    assert any("Cell 2 is not valid Python" in doubt.message for doubt in doubts)
+    text = notebook("x = 1\nbatch_size = 4 4", RUN)
+    with pytest.raises(GpufitError, match="in cell 2, the code is not valid Python") as raised:
+        load(text, "a.ipynb")
+    assert raised.value.line == line_of(text, "4 4")
+
+
+def test_names_the_cells_and_the_lines_of_two_runs(write):
+    text = notebook(RUN, RUN.replace("16", "8").replace("args =", "args  ="))
+    path, second = write(text, "a.ipynb"), line_of(text, "args  =")
+    with pytest.raises(
+        GpufitError, match=f"cell 2, line {line_of(text, 'args =')}; cell 3, line {second}"
+    ):
+        read_document(path)
+    document = read_document(path, second)
+    assert document.line((BATCH,)) == line_of(text, "=8")
+    assert document.edit({("bf16",): True, (BATCH,): 1}).data[BATCH] == 1
+
+
+def test_a_notebook_on_one_line_counts_the_lines_of_its_code(write):
+    path = write(json.dumps(json.loads(notebook(RUN, RUN.replace("16", "8")))), "a.ipynb")
+    assert read_document(path, 5).data[BATCH] == 8
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "empty"),
+        (notebook(RUN)[:-30], "not valid JSON"),
+        (notebook(RUN) + "}", "not valid JSON"),
+        ('{"worksheets": []}', "not a notebook"),
+        ("[]", "not a notebook"),
+        ('{"cells": [1]}', "expecting a cell"),
+        ('{"cells": [{"source": [1]}]}', "expecting a line"),
+        ('{"metadata": ' + "[" * 200_000, "nested"),
+        (notebook(), "no Python code"),
+        (notebook("#" * 5_000_000), "larger than 4 MiB"),
+    ],
+    ids=lambda text: text[:20],
+)
+def test_says_what_is_wrong_with_the_file(load, text, message):
+    with pytest.raises(GpufitError, match=message):
+        load(text, "a.ipynb")
+
+
+def test_outputs_may_be_larger_than_a_config(load):
+    outputs = [{"data": {"image/png": "A" * 5_000_000}}]
+    edited = load(notebook(RUN, outputs=outputs), "a.ipynb").edit({(BATCH,): 2})
+    assert edited.text == notebook(RUN.replace("16", "2"), outputs=outputs)
+
+
+@pytest.mark.parametrize("start", ["!", "%%bash\n"])
+def test_fits_the_command_that_it_starts(write, start):
+    def launching(size, steps):
+        flags = f"--batch_size {size} \\\n  --gradient_accumulation_steps {steps}"
+        return notebook("!pip install torch\nname = 'é'", f"{start}python train.py \\\n  {flags}")
+
+    path = write(launching(16, 2), "a.ipynb")
+    assert read_document(path).line(("batch_size",)) == line_of(path.read_text(), "--batch_size")
+    result = gpufit.optimize(path, gpu="4050", strategy="rules", batch_factor=0.25)
+    assert result.output.read_text() == launching(4, 8)
+
+
+def test_fits_the_variable_that_it_hands_to_a_command(write):
+    command = "!python train.py --batch_size {batch_size}"
+    path = write(notebook("batch_size = 16", command), "a.ipynb")
+    result = gpufit.optimize(path, gpu="4050", strategy="rules", batch_factor=0.25)
+    assert result.output.read_text() == notebook("batch_size = 4", command)
