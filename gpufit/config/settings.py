@@ -149,9 +149,10 @@ def _batch(keys: Keys, world_size: int) -> tuple[int, int, int]:
     if not micro_batch and (stated_total := given_total or config.count(keys.of("global_batch"))):
         micro_batch = -(-stated_total // (steps or 1))
     if not micro_batch:
+        place = "the training command" if config.program.words else "this file"
         raise config.error(
             keys.of("micro_batch"),
-            "no training batch size was found in this file",
+            f"no training batch size was found in {place}",
             "Pass the file that sets the batch, or name its key with --key micro_batch=a.b.",
         )
     total = keys.count("global_batch")

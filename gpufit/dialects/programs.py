@@ -18,14 +18,17 @@ _KNOWS_ITS_TRAINERS = ("trl", "llamafactory", "axolotl", "torchtune")
 def program_facts(config: Config) -> dict[str, object]:
     """Returns what the code shows, in the words of --set."""
     facts = {**config.program.facts}
-    if (config.program.launch.processes or 1) > 1:
-        facts["world_size"] = config.program.launch.processes
+    if (config.program.launch.replicas or 1) > 1:
+        facts["world_size"] = config.program.launch.replicas
     return facts
 
 
 def program_doubts(config: Config) -> list[Doubt]:
     programs = filter(None, (document.program for document in config.documents))
     doubts = [doubt for program in programs for doubt in program.doubts]
+    if config.program.launch.per_model != 1:
+        message = "The command splits the model over several GPUs, which is not modelled and stays."
+        doubts.append(Doubt(message, "either"))
     if name := missing_base(config):
         doubts.append(
             Doubt(f"The command's config {name} was not found, so is not read.", "either")

@@ -19,13 +19,17 @@ from gpufit.dialects.options.transformers import OPTIONS
 from gpufit.dialects.samples import transformers as samples
 
 _MODEL_KEYS = "model_name_or_path model_name model_id pretrained_model model_path"
-_LENGTH_KEYS = """block_size max_seq_length max_source_length model_max_length max_length
-max_seq_len seq_length"""
+_SOURCE_KEYS = "max_source_len source_max_length source_max_len max_src_len max_input_length"
+_TARGET_KEYS = """max_target_length max_answer_length max_target_len target_max_length
+target_max_len max_tgt_len max_output_length"""
+_LENGTH_KEYS = f"""block_size max_seq_length max_source_length model_max_length max_length
+max_seq_len seq_length seq_len max_sequence_length sequence_length context_length max_len
+{_SOURCE_KEYS} max_completion_length"""
 KEYS = {
     **trainer.KEYS,
     "model": existing(*_MODEL_KEYS.split()),
     "seq_len": existing(*_LENGTH_KEYS.split()),
-    "target_len": existing("max_target_length", "max_answer_length"),
+    "target_len": existing(*_TARGET_KEYS.split()),
     "image_size": existing("image_size"),
     "dtype": existing("dtype", "torch_dtype"),
     "lora_rank": existing("lora_r", "lora_rank"),
@@ -138,10 +142,14 @@ def _doubt_other_lengths(setup: Setup, run: Run, notes: Notes) -> None:
 
 def _with_targets(setup: Setup, run: Run, notes: Notes) -> Run:
     keys, target = setup.keys, setup.keys.count("target_len")
-    if run.task == "causal-lm" and keys.of("seq_len") == ("max_source_length",):
+    name = keys.name("seq_len")
+    if name == "max_completion_length":
+        notes.doubt(f"Prompts and generation come on top of {name}, and are not modelled.", "adds")
+    elif run.task == "causal-lm" and name in ("max_source_length", *_SOURCE_KEYS.split()):
         if run.seq_len and target:
             notes.assumptions.append(f"The target's {target:,} tokens follow the source's.")
             return replace(run, seq_len=run.seq_len + target)
+        notes.doubt(f"A target follows the tokens of {name}: pass --set target_len=N.", "adds")
     elif run.eval_batch:
         for key in ("val_max_target_length", "val_max_answer_length"):
             if setup.config.number(key) > (target or run.seq_len or 0):

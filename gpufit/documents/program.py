@@ -15,9 +15,18 @@ class Launch:
 
     keys: frozenset[str] = frozenset()
     processes: int | None = 1  # None where only a run could tell
+    # The processes that share one copy of the model. None where the command has its own scheme.
+    per_model: int | None = 1
     # The values of those keys that start one process.
     on_one_gpu: Mapping[str, object] = field(default_factory=dict)
     accumulation_key: str | None = None  # where the launcher repeats the program's accumulation
+
+    @property
+    def replicas(self) -> int | None:
+        """The number of processes that each take a batch of their own."""
+        return (
+            max(self.processes // self.per_model, 1) if self.processes and self.per_model else None
+        )
 
 
 @dataclass(frozen=True)
@@ -30,6 +39,7 @@ class Program:
     config_key: str | None = None  # names a file whose settings lie under the command's own
     takes_new_keys: bool = True  # or else they go into that file
     defaults: Mapping[str, object] = field(default_factory=dict)  # for what neither of them sets
+    batch_warnings: Sequence[str] = ()  # about what else in the code changes with the batch
     # The values that differ on a GPU without bf16, where the code asks about that.
     before_ampere: Mapping[KeyPath, object] = field(default_factory=dict)
     words: Sequence[str] = ()  # of the command

@@ -30,9 +30,9 @@ class MoveToOneGpu:
             and history.global_batch != _on_gpus(setup, None).settings.global_batch
         ):
             done_before = 1
-        return cls(
-            given, done_before, is_permitted, gpus, given == setup.config.program.launch.processes
-        )
+        launch = setup.config.program.launch
+        is_permitted = is_permitted and launch.per_model == 1
+        return cls(given, done_before, is_permitted, gpus, given == launch.replicas)
 
     @property
     def happens(self) -> bool:
@@ -59,7 +59,7 @@ class MoveToOneGpu:
         if self.given in (1, self.gpus) or self.happens:
             return []
         if self.is_by_launcher:
-            return [f"The command still starts {self.given} processes, and each needs a GPU."]
+            return ["The command still starts several processes, and each needs a GPU."]
         if self.gpus > 1:
             why = f"this plan is for {self.gpus} GPUs"
         elif self.done_before == 1:

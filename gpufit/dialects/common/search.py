@@ -38,8 +38,9 @@ _PATTERNS = {
     ],
     "seq_len": [
         "(train)?(max)?(seq|sequence|context|ctx)(len|length)|nctx|cutofflen|modelmaxlength"
-        "|tokenspersample",
-        "max(source|src|input)?(len|length)|input(len|length)",
+        "|tokenspersample|max(sample|total)(len|length)",
+        "max(source|src|input|text|token)?(len|length)|(source|src|input|text)(max)?(len|length)"
+        "|(encoder|enc|source|src|input)(max)?seq(len|length)",
         "maxcompletionlength|n(um)?timesteps?|trainingsignallen|blocksize|seq",
     ],
     "image_size": ["(train)?(img|image|input|crop)size|resolution"],

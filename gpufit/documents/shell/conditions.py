@@ -26,9 +26,19 @@ def outcome(node: Node, expander: Expander) -> bool | None:
             return (not value.text) == (sign == "-z") if value.is_known else None
         case "binary_expression", "&&" | "-a" | "||" | "-o", [left, right]:
             return combined(outcome(left, expander), sign, outcome(right, expander))
+        case "binary_expression", "=" | "==", [left, right] if _asks_for_option(
+            left, right, expander
+        ):
+            return False
         case "binary_expression", _, [left, right] if "expression" not in left.type + right.type:
             return _compared(expander.value(left), sign, expander.value(right))
     return None
+
+
+def _asks_for_option(left: Node, right: Node, expander: Expander) -> bool:
+    """As in `[ "$1" = --debug ]`, of a script that is given no arguments."""
+    is_argument = expander.code.of(left).strip('"${}').isdecimal() and not expander.scope.arguments
+    return is_argument and expander.value(right).text.startswith("-")
 
 
 def negated(result: bool | None) -> bool | None:

@@ -16,6 +16,8 @@ from gpufit.documents.shell.words import NEXT_ITEM, Piece, Word, items_of, known
 
 _EXPANSIONS = ("simple_expansion", "expansion", "arithmetic_expansion", "command_substitution")
 _DEFAULTS = (":-", "-", ":=", "=")
+_PLAIN = ("word", "number", "variable_name", "=")
+_ESCAPE_OR_VARIABLE = re.compile(r"\\.|\$\$|\$([A-Za-z_]\w*|\d)", re.A | re.S)
 _VARIABLE = re.compile(r"\$\{(\w+)\}|\$(\w+)")
 _OPERAND = re.compile(r"\$\{(\w+)\}|\$?\b([A-Za-z_]\w*)|\$(\d)")
 _MENTION = re.compile(r"\$\{[#!]?(\w+)")
@@ -52,6 +54,7 @@ class Expander:
 
     def _pieces(self, node: Node, quoted: bool) -> Iterator[Piece]:
         code, start, end = self.code, node.start_byte, node.end_byte
+        quoting = '"' if quoted else ""
         if node.type in _EXPANSIONS:
             yield from self._expansion(node, quoted)
         elif node.type == "string":
@@ -63,14 +66,26 @@ class Expander:
             yield from self._in_quotes(node, list(code.literal(start, end - 1, "'")))
         elif node.type in ("concatenation", "command_name", "variable_assignment", "number"):
             for child in node.children:
-                yield from code.literal(start, child.start_byte, "")
-                yield from self._pieces(child, quoted)
-                start = child.end_byte
-            yield from code.literal(start, end, "")
+                if child.type not in _PLAIN:
+                    yield from self._text(start, child.start_byte, quoting)
+                    yield from self._pieces(child, quoted)
+                    start = child.end_byte
+            yield from self._text(start, end, quoting)
         elif node.type in ("process_substitution", "brace_expression", "ERROR"):
             yield from unknown(self._description(node), code.span(start, end)).pieces
         else:
-            yield from code.literal(start, end, '"' if quoted else "")
+            yield from self._text(start, end, quoting)
+
+    def _text(self, start: int, end: int, quoting: str) -> Iterator[Piece]:
+        """The pieces of a stretch in which the only expansions are variables without braces."""
+        for found in _ESCAPE_OR_VARIABLE.finditer(self.code.text, start, end):
+            if found[1]:
+                yield from self.code.literal(start, found.start(), quoting)
+                value = self.scope.get(found[1])
+                first = unknown(found[0]) if value is None else _item(value, 0)
+                yield from self._used(_loose(first), *found.span(), quoted=bool(quoting))
+                start = found.end()
+        yield from self.code.literal(start, end, quoting)
 
     def _in_quotes(self, node: Node, inner: list[Piece]) -> list[Piece]:
         start, end = node.start_byte, node.end_byte
@@ -81,19 +96,22 @@ class Expander:
     ) -> Iterator[Piece]:
         for child in children:
             if child.type in _EXPANSIONS:
-                yield from self.code.literal(start, self._start_of(child), quoting)
+                yield from self._text(start, self._start_of(child), quoting)
                 yield from self._expansion(child, quoted=True)
                 start = child.end_byte
-        yield from self.code.literal(start, end, quoting)
+        yield from self._text(start, end, quoting)
 
     def _start_of(self, expansion: Node) -> int:
         """In a string, the grammar counts the blanks before an expansion as part of it."""
         return expansion.end_byte - len(self.code.of(expansion).lstrip(" \t\n\\"))
 
     def _expansion(self, node: Node, quoted: bool) -> Iterator[Piece]:
-        span = self.code.span(self._start_of(node), node.end_byte)
-        value = self._result(node, quoted)
-        for piece in (unknown(self._description(node)) if value is None else value).pieces:
+        value = self._result(node, quoted) or unknown(self._description(node))
+        return self._used(value, self._start_of(node), node.end_byte, quoted)
+
+    def _used(self, value: Word, start: int, end: int, quoted: bool) -> Iterator[Piece]:
+        span = self.code.span(start, end)
+        for piece in value.pieces:
             if piece is NEXT_ITEM:
                 yield piece
             else:
@@ -103,8 +121,8 @@ class Expander:
     def _result(self, node: Node, quoted: bool) -> Word | None:
         """None if only a run could tell. Its pieces split wherever the use is not quoted."""
         if node.type == "command_substitution":
-            path = self._path_printed(node)
-            return None if path is None else _loose(known(path))
+            printed = self._printed(node)
+            return None if printed is None else _loose(known(printed))
         if node.type == "arithmetic_expansion":
             first, *_, last = node.children
             return self.calculation(self.code.text[first.end_byte : last.start_byte])
@@ -134,16 +152,16 @@ class Expander:
         sign = self.code.of(index or node)
         if value is None or sign == "@":
             return value
-        items = [item.cut() for item in items_of(value)]
         if sign == "*":
+            items = [item.cut() for item in items_of(value)]
             return Word(tuple(p for item in items for p in (Piece(" "), *item.pieces))[1:])
         position = self.calculation(sign) if index else known("0")
         if not position.is_known:
             return unknown(f"one of {value.text.strip()}")
-        return next(iter(items[int(position.text) :]), Word() if value.is_known else value)
+        return _item(value, int(position.text))
 
-    def _path_printed(self, substitution: Node) -> str | None:
-        """What the commands print with which scripts find their own folder."""
+    def _printed(self, substitution: Node) -> str | None:
+        """The output of `expr`, and of the commands with which scripts find their own folder."""
         printed, scope = None, self.scope.copy()
         for command in _commands_in(substitution):
             words = replace(self, scope=scope).words(command.named_children)
@@ -154,6 +172,9 @@ class Expander:
                     printed = os.path.dirname(path) or "."  # noqa: PTH120
                 case ["realpath" | "readlink", path]:
                     printed = joined(scope.folder, path)
+                case ["expr", *_]:
+                    number = calculate(" ".join(word.text for word in words[1:]))
+                    printed = None if number is None else str(number)
                 case ["cd", path]:
                     scope.folder = joined(scope.folder, path)
                 case ["pwd"]:
@@ -182,6 +203,10 @@ class Expander:
 
 def joined(folder: str, path: str) -> str:
     return os.path.normpath(os.path.join(folder, path))  # noqa: PTH118
+
+
+def _item(value: Word, position: int) -> Word:
+    return next(iter(items_of(value)[position:]), Word() if value.is_known else value).cut()
 
 
 def _loose(value: Word) -> Word:

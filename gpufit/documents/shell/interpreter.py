@@ -27,6 +27,9 @@ from gpufit.documents.tree import MAX_DEPTH, too_deep
 
 _SHELLS = ("bash", "sh", "zsh", "sbatch")
 _LOOPS = ("for_statement", "c_style_for_statement", "while_statement")
+# What these count for against the limit, so that the time to follow a script is bounded too.
+_PIECES_PER_CALL = 200
+_VARIABLES_PER_PIECE = 20
 _ASSIGNMENT = re.compile(r"\s*([A-Za-z_]\w*)\s*([-+*/]?)=(?!=)(.*)", re.S)
 # In a DeepSpeed config that the script writes, these have to follow the command's own.
 _STATES_THE_BATCH = re.compile(r"""\s*"?\w*(batch_size|accumulation)\w*"?\s*:""")
@@ -66,7 +69,8 @@ class Interpreter(Flow):
         self._depth += 1
         span = self.code.span(node.start_byte, node.end_byte)
         self._span = span or self._span
-        self._count([Word()])
+        self._pieces += len(self.scope.variables) // _VARIABLES_PER_PIECE  # a branch copies them
+        self._count([])
         if self._depth > MAX_DEPTH:
             raise too_deep(self._line)
         if span and (node.is_error or any(c.is_error or c.is_missing for c in node.children)):
@@ -79,7 +83,7 @@ class Interpreter(Flow):
         field = node.child_by_field_name
         match node.type:
             case "command":
-                return self._commands(node.named_children)
+                return self._command(node.named_children)
             case "redirected_statement":
                 return self._redirected(field("body"), node.children_by_field_name("redirect"))
             case "variable_assignment":
@@ -173,7 +177,7 @@ class Interpreter(Flow):
             self.other_effects += [word.text for word in self.expander.words(targets[:1])]
             given = self._here_document(redirect) or given
         if body and body.type == "command":
-            return self._commands([*body.named_children, *arguments], given, prints=False)
+            return self._command([*body.named_children, *arguments], given, prints=False)
         if arguments and body:  # they belong to the last command of a list or a pipeline
             self.errors += filter(None, [self.code.span(body.start_byte, body.end_byte)])
         return self.follow(body) if body else None
@@ -186,18 +190,10 @@ class Interpreter(Flow):
         start = self.code.text.rfind("\n", 0, body.start_byte) + 1
         return self.expander.here_document(body, start, not re.fullmatch(r"\w+", opening))
 
-    def _commands(
+    def _command(
         self, nodes: Sequence[Node], given: Word | None = None, prints: bool = True
     ) -> Outcome:
-        """The grammar joins a line of assignments to the command on the next line."""
-        lines: list[list[Node]] = [[]]
-        for node in nodes:
-            if lines[-1] and "\n" in self.code.between(lines[-1][-1], node):
-                lines.append([])
-            lines[-1] += [] if node.type.endswith(("comment", "redirect")) else [node]
-        return [self._command(line, given, prints) for line in lines][-1]
-
-    def _command(self, nodes: Sequence[Node], given: Word | None, prints: bool) -> Outcome:
+        nodes = [node for node in nodes if not node.type.endswith(("comment", "redirect"))]
         count = next(
             (n for n, node in enumerate(nodes) if node.type != "variable_assignment"), None
         )
@@ -274,6 +270,7 @@ class Interpreter(Flow):
         if name in self._calling:
             return
         self._called.add(name)
+        self._pieces += _PIECES_PER_CALL
         code, outer = self.code, self.scope
         (self.code, body), self.scope = self._functions[name], outer.called_with(arguments)
         self._calling.append(name)

@@ -7,19 +7,23 @@ from bisect import bisect_left
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 from gpufit.core.doubts import Doubt
 from gpufit.core.errors import GpufitError
+from gpufit.core.text import sentence
 from gpufit.documents.parsed import Interpreted
 from gpufit.documents.shell.commands.choice import training_command
 from gpufit.documents.shell.commands.command import Command, Neighbours
 from gpufit.documents.shell.editing import CommandEditor
 from gpufit.documents.shell.interpreter import Interpreter
-from gpufit.documents.text import line_number, splice, split_lines
+from gpufit.documents.text import line_end, line_number, splice, split_lines
 from gpufit.documents.tree import no_settings, syntax_error, too_deep
 from gpufit.documents.values import KeyPath, dotted
+
+_ABOUT_A_SIZE = re.compile(r"--[\w.-]*(batch|accum|len|block_size)")
 
 
 def parse(text: str, path: Path, line: int | None) -> Script:
@@ -54,13 +58,13 @@ class Script(Interpreted):
             command = training_command(
                 self._followed.invocations, self._neighbours, self._line_at, self._line
             )
-        except GpufitError:
-            if not errors:
+        except GpufitError as error:
+            if not errors or error.line:
                 raise
             raise self._invalid(errors[0][0]) from None
         own = command.invocation
         for start, end in errors:
-            if start < own.end and own.start <= end:
+            if start <= line_end(self._plain, own.end) and own.start <= end:
                 raise self._invalid(start)
         return command
 
@@ -71,14 +75,18 @@ class Script(Interpreted):
     def _lost_flags(self) -> list[Doubt]:
         """A comment, or a blank after a backslash, ends a command that was meant to go on."""
         end = self.command.invocation.end
-        following = next((one for one in self._followed.invocations if one.start >= end), None)
-        if not following or not following.words[0].text.startswith("--"):
+        later = (one for one in self._followed.invocations if one.start >= end)
+        lost = list(takewhile(lambda one: one.words[0].text.startswith("--"), later))
+        if not lost:
             return []
-        message = (
-            f"The command ends on line {self._line_at(end)}, so the shell does not pass it the "
-            f"flags from line {self._line_at(following.start)} on. Mend the backslashes above it."
+        cause = (
+            f"the command ends on line {self._line_at(end)}, so the shell does not pass it the "
+            f"flags from line {self._line_at(lost[0].start)} on"
         )
-        return [Doubt(message, "either")]
+        hint = "Remove any comment between its lines, and any blank after a backslash."
+        if any(_ABOUT_A_SIZE.match(word.text) for one in lost for word in one.words):
+            raise GpufitError(cause, hint, line=self._line_at(end))
+        return [Doubt(f"{sentence(cause)} {hint}", "either")]
 
     def _assumptions(self) -> list[str]:
         if not re.search(r"\$\{?[@*1-9]|\$\{\w+:?[-=]", self._plain):

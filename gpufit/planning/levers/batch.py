@@ -44,6 +44,7 @@ def resize(setup: Setup, size: int, affects_results: str | None = None) -> Step 
     if size == settings.micro_batch:
         return None
     changes, warnings = _changes(setup, size), [*settings.batch_warnings]
+    warnings += setup.config.program.batch_warnings
     before = settings.global_batch
     after = setup.edited(setup.config.edits_for(changes)).settings.global_batch
     if after != before:

@@ -17,6 +17,7 @@ from gpufit.documents.values import Computed, KeyPath
 
 Form = Literal["--flag value", "--flag=value", "--switch", "--no-switch", "key=value", "value"]
 
+CONFIG_FILE = re.compile(r".+\.(ya?ml|jsonc?|toml|py)", re.I)
 _FLAG = re.compile(r"(--?[A-Za-z][\w.-]*)(=|\Z)")
 _ASSIGNMENT = re.compile(r"\+{0,2}([A-Za-z_][\w./@-]*)=")
 _YACS_KEY = re.compile(r"[A-Z_]+(\.[A-Z_0-9]+)+")

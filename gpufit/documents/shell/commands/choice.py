@@ -45,6 +45,8 @@ def training_command(
     best = [command for command, rank in zip(named, ranks, strict=True) if rank == highest]
     if len(best) == 1:
         return best[0]
+    if highest[0] == 0 and line is None:
+        raise _no_command(invocations, line)
     starts = list(dict.fromkeys(lines(command)[0] for command in best))
     if len(starts) == 1:
         message = f"there are {len(best)} training commands on one line"

@@ -14,7 +14,13 @@ from gpufit.core.folders import find_file
 from gpufit.documents.program import Program
 from gpufit.documents.python.options import ScriptOptions, script_options
 from gpufit.documents.shell.commands import processes
-from gpufit.documents.shell.commands.arguments import Argument, Arguments, read_arguments, value_of
+from gpufit.documents.shell.commands.arguments import (
+    CONFIG_FILE,
+    Argument,
+    Arguments,
+    read_arguments,
+    value_of,
+)
 from gpufit.documents.shell.commands.frameworks import Framework
 from gpufit.documents.shell.commands.launchers import Parts
 from gpufit.documents.shell.interpreter import Invocation
@@ -29,7 +35,6 @@ _CONFIG_FLAG = re.compile(
     r"((train|training|run|exp|experiment|yaml|gin|hparams?)_?)?(config|cfg|conf)(_?(file|path))?"
     r"|c|opt|base|hparams(_file)?|yaml(_(file|path))?|recipe"
 )
-_CONFIG_FILE = re.compile(r".+\.(ya?ml|jsonc?|toml|py)", re.I)
 _DEEPSPEED_FLAGS = ("deepspeed_config", "deepspeed")
 _HYDRA_FLAGS = {"cn": "config-name", "cp": "config-path", "cd": "config-dir"}
 _BATCH = re.compile(
@@ -84,7 +89,7 @@ class Command:
     def given(self) -> Arguments:
         """The program's own words. One without a flag may be its config file."""
         given = read_arguments(self.parts.words, self.options.options)
-        files = [word for word in given.others if _CONFIG_FILE.fullmatch(word.text)]
+        files = [word for word in given.others if CONFIG_FILE.fullmatch(word.text)]
         name = POSITIONAL_CONFIG if files else self.framework.positional
         for word in (files or given.others)[:1] if name else ():
             given.others.remove(word)
@@ -195,7 +200,9 @@ class Command:
             framework=self._dialect,
             facts=facts,
             doubts=[*self.launching.doubts, *self._doubts()],
-            launch=self.launching.launch,
+            launch=replace(
+                self.launching.launch, per_model=processes.processes_per_model(self.settings)
+            ),
             defaults={**self.launching.defaults, **self.framework.defaults, **own},
             config_key=str(self.config_file.key[0]) if self.config_file else None,
             takes_new_keys=bool(self.batch) and self.framework.takes_new_keys,
@@ -232,7 +239,7 @@ class Command:
 
 def _names_a_config(argument: Argument) -> bool:
     is_text = isinstance(argument.value, str | Computed) and len(argument.key) == 1
-    return is_text and bool(_CONFIG_FILE.fullmatch(str(argument.value)))
+    return is_text and bool(CONFIG_FILE.fullmatch(str(argument.value)))
 
 
 def _as_override(argument: Argument) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from gpufit.documents.shell.commands.arguments import is_flag
+from gpufit.documents.shell.commands.arguments import CONFIG_FILE, is_flag
 from gpufit.documents.shell.commands.frameworks import FRAMEWORKS, MODULES, Framework
 from gpufit.documents.shell.words import Word
 
@@ -24,6 +24,7 @@ _LAUNCHERS = {
     **dict.fromkeys(["deepspeed", "deepspeed.launcher.runner"], "deepspeed"),
 }
 _TOOLS = "pip venv pytest wandb tensorboard tensorboard.main spacy nltk.downloader http.server"
+_NEVER_TRAINS = ("echo", "printf", "gpufit", "cp", "mv", *FRAMEWORKS)
 _VARIABLE = re.compile(r"[A-Za-z_]\w*=")
 
 
@@ -56,7 +57,32 @@ def _is_start(name: str) -> bool:
 
 
 def parts_of(words: Sequence[Word]) -> Parts | None:
-    """None for a command that starts no Python program."""
+    """None for a command that cannot be one that trains."""
+    return _python_parts(words) or _other_parts(words)
+
+
+def _other_parts(words: Sequence[Word]) -> Parts | None:
+    """Any other program, such as `fairseq-train`, counts if it is given a batch or a config."""
+    skipped = ("bash", "sh", "sbatch", *_WRAPPERS)
+    start = next(
+        (
+            at
+            for at, word in enumerate(words)
+            if not (word.text in skipped or is_flag(word) or _VARIABLE.match(word.text))
+        ),
+        None,
+    )
+    if start is None or words[0].text.startswith("-") or name_of(words[start]) in _NEVER_TRAINS:
+        return None
+    texts = [word.text for word in words[start:]]
+    has_batch = any(re.match(r"--[\w.-]*batch[\w.-]*(=|$)", text) for text in texts)
+    is_named = "train" in name_of(words[start]) or texts[1:2] in (["train"], ["fit"])
+    if not (has_batch or (is_named and any(map(CONFIG_FILE.fullmatch, texts[1:])))):
+        return None
+    return Parts(words[:start], None, (), words[start], None, words[start + 1 :])
+
+
+def _python_parts(words: Sequence[Word]) -> Parts | None:
     first = words[0]
     if first.is_known and not (starts_python(name_of(first)) or _VARIABLE.match(first.text)):
         return None

@@ -23,6 +23,13 @@ OPTIONS = """nproc_per_node nnodes num_gpus num_nodes include num_processes num_
 mixed_precision config_file accelerate_config""".split()
 _ACCELERATE_OPTIONS = """gradient_accumulation_steps use_deepspeed use_fsdp zero_stage
 deepspeed_config_file offload_optimizer_device offload_param_device dynamo_backend""".split()
+# Options that spread one copy of the model over several GPUs, and those whose sizes multiply.
+_SPLITS = re.compile(
+    r"(^|_)[tpc]p(_size)?$|(tensor|pipe|pipeline|model|context|sequence)_parallel_(size|degree|dim)$"
+)
+_USUAL_SPLIT = re.compile(
+    r"[tpc]p(_size)?|((tensor|pipe|pipeline|context|sequence)_)?(model_)?parallel_[a-z]+"
+)
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
 # A Trainer has the same file under this key.
 DEEPSPEED_FILE = "deepspeed"
@@ -84,10 +91,21 @@ def read_launching(
     found.launch = Launch(
         frozenset(keys - {DEEPSPEED_FILE}),
         prod(counts.values()) if is_known and not is_hidden else None,
-        on_one_gpu,
-        steps if type(found.get(steps)) is int else None,
+        on_one_gpu=on_one_gpu,
+        accumulation_key=steps if type(found.get(steps)) is int else None,
     )
     return found
+
+
+def processes_per_model(settings: Sequence[Argument]) -> int | None:
+    sizes = {str(one.key[-1]): one.value for one in settings if not isinstance(one.value, bool)}
+    splits = {name: size for name, size in sizes.items() if _SPLITS.search(name) and size != 1}
+    splits = {
+        name: size for name, size in splits.items() if not name.startswith(("expert", "virtual"))
+    }
+    usual = [size for name, size in splits.items() if _USUAL_SPLIT.fullmatch(name)]
+    counts = [size for size in usual if isinstance(size, int) and 0 < size < 10**6]
+    return prod(counts) if len(counts) == len(splits) else None
 
 
 def _as_launch_key(option: Argument) -> Argument:
@@ -117,7 +135,11 @@ def _may_start_several(parts: Parts) -> bool:
     is_scheduled = any(
         word.text in ("srun", "mpirun", "mpiexec", "horovodrun") for word in parts.wrappers
     )
-    return is_scheduled or not all(word.known_start for word in parts.launcher_words)
+    return (
+        is_scheduled
+        or parts.name.endswith(".sh")
+        or not all(word.known_start for word in parts.launcher_words)
+    )
 
 
 def _read_accelerate_file(found: Launching, name: str, path: Path | None) -> None:

@@ -1,0 +1,148 @@
+"""Scripts and commands, from `inspect` to `restore`."""
+
+import json
+import os
+import shlex
+from pathlib import Path
+
+import pytest
+
+import gpufit
+from tests.bash import commands_of, flags_of, needs_bash
+
+pytestmark = pytest.mark.usefixtures("tracer")
+
+FLAGS = "--model_name_or_path openai-community/gpt2 --block_size 512 --do_train --output_dir out"
+SCRIPT = f"""#!/bin/bash
+#SBATCH --time=1:00:00
+export HF_TOKEN=hunter2hunter2 BATCH=16  # as in the paper
+GPUS=2
+record prepare --workers $GPUS
+torchrun --nproc_per_node $GPUS run_clm.py \\
+    --per_device_train_batch_size $BATCH --hub_token $HF_TOKEN \\
+    {FLAGS}
+"""
+RULES = {"gpu": "4050", "strategy": "rules", "keep": ["precision", "checkpointing"]}
+
+
+@needs_bash
+def test_the_copy_of_a_script_differs_under_bash_by_the_listed_changes_alone(write):
+    path = write(SCRIPT, "run.sh")
+    path.chmod(0o750)
+    result = gpufit.optimize(path, gpu="4050", report="fit.html")
+    assert (result.verdict, result.basis, result.command) == ("fits", "traced", None)
+
+    (prepare, old), (same, new) = (commands_of(p.read_text()) for p in (path, result.output))
+    listed = {c.key.lstrip("-"): c.new if c.new is True else str(c.new) for c in result.changes}
+    listed["nproc_per_node"] += " run_clm.py"
+    assert (same, flags_of(new)) == (prepare, flags_of(old) | listed)
+    steps = int(listed["gradient_accumulation_steps"])
+    assert int(listed["per_device_train_batch_size"]) * steps == 16 * 2
+    assert "BATCH=" in result.diff
+    assert "hunter2" not in result.diff + Path("fit.html").read_text() + str(result.warnings)
+
+    gpufit.apply()
+    assert (path.read_bytes(), path.stat().st_mode & 0o777) == (result.output.read_bytes(), 0o750)
+    assert gpufit.optimize(path, gpu="4050", dry_run=True).changes == []
+    gpufit.restore()
+    assert path.read_text() == SCRIPT
+
+
+def test_the_launcher_keeps_its_processes_on_as_many_gpus(write):
+    several, one = write(SCRIPT, "two.sh"), write(SCRIPT.replace("GPUS=2", "GPUS=1"), "one.sh")
+    assert gpufit.inspect(several).settings["global_batch"].value == 32
+    needs = [gpufit.estimate(path, gpu="a100").memory.allocated_mib for path in (one, several)]
+    assert needs[1] - needs[0] == pytest.approx(475, abs=5)  # GPT-2's gradients, in DDP's buckets
+    assert gpufit.optimize(several, gpu="a100", num_gpus=2, dry_run=True).changes == []
+
+
+def test_accelerate_and_deepspeed_files_are_read_with_the_command(write):
+    ds = {"train_micro_batch_size_per_gpu": 8, "gradient_accumulation_steps": 1}
+    write(ds, "ds.json")
+    write("per_device_train_batch_size: 8\ndeepspeed: ds.json\nmodel_name_or_path: m\n", "sft.yaml")
+    write("distributed_type: MULTI_GPU\nnum_processes: 4\nmixed_precision: bf16\n", "ddp.yaml")
+    path = write(
+        "cd .\naccelerate launch --config_file ddp.yaml sft.py --config sft.yaml\n", "r.sh"
+    )
+    found = gpufit.inspect(path, values={"dtype": "fp32"}).settings
+    assert (found["global_batch"].value, found["precision"].value) == (32, "amp-bf16")
+
+    result = gpufit.optimize(path, **RULES)
+    copy = "rtx_4050_laptop_optimized"
+    assert result.output.read_text().endswith(
+        f"ddp.yaml --num_processes 1 sft.py --config sft_{copy}.yaml\n"
+    )
+    assert f"deepspeed: ds_{copy}.json" in Path(f"sft_{copy}.yaml").read_text()
+    fitted = json.loads(Path(f"ds_{copy}.json").read_text())
+    assert fitted == {"train_micro_batch_size_per_gpu": 4, "gradient_accumulation_steps": 8}
+    assert json.loads(Path("ds.json").read_text()) == ds
+
+
+def test_accelerates_own_accumulation_follows_the_programs(write):
+    engine = "deepspeed_config:\n  zero_stage: 3\n  gradient_accumulation_steps: 2\n"
+    write(f"distributed_type: DEEPSPEED\nnum_processes: 1\n{engine}", "z3.yaml")
+    command = f"accelerate launch --config_file z3.yaml run_clm.py {FLAGS} --gradient_accumulation_steps 2"
+    result = gpufit.optimize(command.split(), **RULES)
+    assert result.command.count("--gradient_accumulation_steps 4") == 2
+    assert "DeepSpeed" in str(gpufit.estimate(command.split(), gpu="a100").warnings)
+
+
+def test_a_batch_from_a_loop_needs_to_be_given(write):
+    text = "for b in 8 16; do\n  python train.py --batch_size $b --grad_accum 1\ndone\n"
+    path = write(text, "sweep.sh")
+    with pytest.raises(gpufit.GpufitError, match='batch_size is "each of 8 16"') as refusal:
+        gpufit.optimize(path, **RULES)
+    assert (refusal.value.line, "--set micro_batch=N" in refusal.value.hint) == (2, True)
+    assert list(path.parent.glob("sweep_*")) == []
+
+    result = gpufit.optimize(path, values={"micro_batch": 16}, **RULES)
+    assert result.output.read_text() == text.replace("$b --grad_accum 1", "8 --grad_accum 2")
+
+
+@pytest.mark.parametrize(
+    ("command", "doubt"),
+    [
+        (f"python run_clm.py {FLAGS} $MORE", "also passes $MORE"),
+        (f"python run_clm.py {FLAGS} --optim $(cat o)", "optim is $(cat o)"),
+        (
+            f"python run_clm.py {FLAGS} --per_device_train_batch_size 8 --config gone.yaml",
+            "gone.yaml",
+        ),
+        (f"accelerate launch --config_file gone.yaml run_clm.py {FLAGS}", "gone.yaml"),
+        (f"accelerate launch --use_fsdp run_clm.py {FLAGS}", "FSDP"),
+        (f"python train_dpo.py {FLAGS}", "suggests DPO"),
+    ],
+)
+def test_fits_never_rests_on_what_was_not_read(write, command, doubt):
+    assert gpufit.estimate(f"python run_clm.py {FLAGS}".split(), gpu="a100").verdict == "fits"
+    result = gpufit.estimate(write(command, "run.sh"), gpu="a100")
+    assert (result.verdict, doubt in str(result.warnings)) == ("unverified", True)
+
+
+def test_a_config_that_is_not_found_is_not_replaced_by_defaults(folder):
+    with pytest.raises(gpufit.GpufitError, match=r"the config gone\.yaml was not found"):
+        gpufit.inspect("trl sft --config gone.yaml".split())
+
+
+@pytest.mark.skipif(os.name == "nt", reason="quotes for a POSIX shell")
+def test_the_command_line_prints_a_command_to_paste_and_writes_nothing(cli, folder):
+    words = [
+        "python",
+        "train.py",
+        "--name",
+        "it's $(x) [b]",
+        "--batch-size",
+        "32",
+        "--token",
+        "abc123xyz",
+    ]
+    before = set(folder.rglob("*"))
+    *_, command, marks, remark = cli("optimize", "--gpu", "4050", "--", *words).stdout.splitlines()
+    assert shlex.split(command) == [*words[:5], "16", "--token", "[hidden]"]
+    assert marks == " " * command.index("16") + "^^"
+    assert "secret" in remark
+    assert set(folder.rglob("*")) == before
+
+    found = cli("inspect", "--json", "--", " ".join(words[:2] + words[4:6]))
+    assert (found["config"], found["settings"]["micro_batch"]["value"]) == (None, 32)
+    assert "no file" in cli("optimize", "--apply", "--", *words, status=2).stderr

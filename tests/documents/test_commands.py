@@ -1,0 +1,204 @@
+"""The launchers and the frameworks' own commands."""
+
+import shlex
+
+import pytest
+
+import gpufit
+from gpufit.documents import parse_command
+
+TRAIN = "train.py --batch_size 8"
+
+
+def read(command):
+    return parse_command(shlex.split(command))
+
+
+@pytest.mark.parametrize(
+    ("launcher", "processes", "on_one_gpu"),
+    [
+        ("python -u", 1, "python -u"),
+        ("A='x y' uv run --with peft python", 1, "A='x y' uv run --with peft python"),
+        ("uv run", 1, "uv run"),
+        ("conda run -n torchrun nohup python3.11", 1, "conda run -n torchrun nohup python3.11"),
+        ("torchrun --standalone --nproc-per-node=4", 4, "torchrun --standalone --nproc-per-node=1"),
+        ("torchrun --nnodes 2 --nproc_per_node 4", 8, "torchrun --nnodes 1 --nproc_per_node 1"),
+        ("torchrun --nproc_per_node gpu", None, "torchrun --nproc_per_node 1"),
+        (
+            "python -m torch.distributed.launch --nproc_per_node 2 --use_env",
+            2,
+            "python -m torch.distributed.launch --nproc_per_node 1 --use_env",
+        ),
+        (
+            "accelerate launch --multi_gpu --num_processes 3",
+            3,
+            "accelerate launch --num_processes 1",
+        ),
+        (
+            "CUDA_VISIBLE_DEVICES=2,3 accelerate launch",
+            2,
+            "CUDA_VISIBLE_DEVICES=0 accelerate launch",
+        ),
+        ("deepspeed --num_gpus=4", 4, "deepspeed --num_gpus=1"),
+        ("deepspeed --include localhost:4,5,6", 3, "deepspeed --include localhost:0"),
+        ("deepspeed", None, "deepspeed"),
+        ("srun -p gpu python", None, "srun -p gpu python"),
+    ],
+)
+def test_finds_the_program_and_its_processes_behind_a_launcher(launcher, processes, on_one_gpu):
+    command = read(f"{launcher} {TRAIN}")
+    launch = command.program.launch
+    assert (command.data["batch_size"], launch.processes) == (8, processes)
+    edits = {(key,): value for key, value in launch.on_one_gpu.items()}
+    assert command.edit(edits).text == f"{on_one_gpu} {TRAIN}"
+
+
+def test_reads_each_form_of_argument():
+    command = read(
+        "python -m pkg.train --max-len=64 --lr 1e-4 --seed -1 --amp --no-compile --ema False "
+        "--targets q v --data.batch_size 8 --kwargs '{\"a\": [1]}' --name 007 "
+        "--cfg-options model.depth=50 SOLVER.STEPS 9"
+    )
+    assert command.data == {
+        "max_len": 64,
+        "lr": 1e-4,
+        "seed": -1,
+        "amp": True,
+        "compile": False,
+        "ema": False,
+        "targets": ["q", "v"],
+        "data": {"batch_size": 8},
+        "kwargs": {"a": [1]},
+        "name": "007",
+        "model": {"depth": 50},
+        "SOLVER": {"STEPS": 9},
+    }
+
+
+FILES = {
+    "trl.yaml": "model_name_or_path: m\nmax_length: 64\ngradient_accumulation_steps: 3\n",
+    "factory.yaml": "model_name_or_path: m\nstage: sft\ndo_train: true\ncutoff_len: 64\n"
+    "per_device_train_batch_size: 2\ngradient_accumulation_steps: 3\n",
+    "axolotl.yml": "base_model: m\nsequence_len: 64\nmicro_batch_size: 2\n"
+    "gradient_accumulation_steps: 3\n",
+    "tune.yaml": "model:\n  _component_: a.b\ntokenizer:\n  max_seq_len: 64\nbatch_size: 2\n"
+    "gradient_accumulation_steps: 3\n",
+    "own.yaml": "train:\n  batch_size: 2\n  grad_accum: 3\n  seq_len: 64\n",
+    "train.py": "import argparse\nparser = argparse.ArgumentParser()\n"
+    "parser.add_argument('-b', '--batch-size', type=int, default=2)\n"
+    "parser.add_argument('--grad-accum', type=int, default=3)\n"
+    "parser.add_argument('--seq-len', type=int, default=64)\nargs = parser.parse_args()\n",
+    "app.py": "import hydra\n@hydra.main(config_path='conf', config_name='main', version_base=None)\n"
+    "def main(cfg): ...\n",
+    "conf/main.yaml": "defaults:\n  - data: short\n  - _self_\ngrad_accum: 3\n",
+    "conf/data/short.yaml": "batch_size: 2\nseq_len: 16\n",
+    "conf/data/long.yaml": "batch_size: 2\nseq_len: 64\n",
+}
+# Each takes 8 samples of 64 tokens at a time, and 24 in a step. At a batch of 4, it is the last.
+COMMANDS = [
+    (
+        "trl",
+        "trl dpo --config trl.yaml --per_device_train_batch_size 8",
+        "trl dpo --config trl_COPY.yaml --per_device_train_batch_size 4",
+    ),
+    (
+        "llamafactory",
+        "llamafactory-cli train factory.yaml per_device_train_batch_size=8",
+        "llamafactory-cli train factory_COPY.yaml per_device_train_batch_size=4",
+    ),
+    (
+        "axolotl",
+        "axolotl train axolotl.yml --micro-batch-size 8",
+        "axolotl train axolotl_COPY.yml --micro-batch-size 4",
+    ),
+    (
+        "axolotl",
+        "accelerate launch -m axolotl.cli.train axolotl.yml --micro_batch_size=8",
+        "accelerate launch -m axolotl.cli.train axolotl_COPY.yml --micro_batch_size=4",
+    ),
+    (
+        "torchtune",
+        "tune run lora_finetune_single_device --config tune.yaml batch_size=8",
+        "tune run lora_finetune_single_device --config tune_COPY.yaml batch_size=4",
+    ),
+    (
+        "litgpt",
+        "litgpt finetune a/b --train.micro_batch_size 8 --train.global_batch_size 24 "
+        "--train.max_seq_length 64",
+        "litgpt finetune a/b --train.micro_batch_size 4 --train.global_batch_size 24 "
+        "--train.max_seq_length 64",
+    ),
+    (
+        "swift",
+        "swift sft --model m --max_length 64 --per_device_train_batch_size 8 "
+        "--gradient_accumulation_steps 3",
+        "swift sft --model m --max_length 64 --per_device_train_batch_size 4 "
+        "--gradient_accumulation_steps 6",
+    ),
+    (
+        "generic",
+        "python other.py --config own.yaml --batch_size 8",
+        "python other.py --config own_COPY.yaml --batch_size 4",
+    ),
+    ("generic", "python train.py -b 8", "python train.py -b 4 --grad-accum 6"),
+    ("generic", "python train.py --batch 8", "python train.py --batch 4 --grad-accum 6"),
+    (
+        "hydra",
+        "python app.py data=long data.batch_size=8",
+        "python app.py data=long data.batch_size=4 grad_accum=6",
+    ),
+]
+
+
+def sizes(command):
+    found = gpufit.inspect(shlex.split(command))
+    names = ("micro_batch", "accumulation", "seq_len")
+    return found.dialect, *(found.settings[name].value for name in names)
+
+
+@pytest.mark.parametrize(("dialect", "command", "fitted"), COMMANDS)
+def test_an_edit_goes_where_it_takes_effect(write, dialect, command, fitted):
+    files = {write(text, name): text for name, text in FILES.items()}
+    assert sizes(command) == (dialect, 8, 3, 64)
+
+    keep = ["precision", "checkpointing"]
+    result = gpufit.optimize(shlex.split(command), gpu="4050", strategy="rules", keep=keep)
+    assert result.command == fitted.replace("COPY", "rtx_4050_laptop_optimized")
+    assert sizes(result.command) == (dialect, 4, 6, 64)
+    assert {path: path.read_text() for path in files} == files
+
+
+def test_yolo_keeps_its_own_form(folder):
+    command = ["yolo", "detect", "train", "model=yolov8s.pt", "device=0"]
+    result = gpufit.optimize(command, gpu="4050")
+    assert result.command == "yolo detect train model=yolov8s.pt device=0 batch=8"
+
+
+def test_swift_accumulates_up_to_16_samples_unless_it_is_told(folder):
+    assert sizes("NPROC_PER_NODE=2 swift sft --per_device_train_batch_size 2")[:3] == (
+        "swift",
+        2,
+        4,
+    )
+
+
+def test_no_flag_is_added_that_the_script_would_reject(write):
+    write(
+        FILES["train.py"]
+        .replace("batch-size", "per_device_train_batch_size")
+        .replace("grad-accum", "x"),
+        "t.py",
+    )
+    result = gpufit.optimize("python t.py --per_device_train_batch_size 8".split(), gpu="4050")
+    assert result.command == "python t.py --per_device_train_batch_size 4"
+
+
+def test_a_model_that_is_split_over_gpus_stays_so(folder):
+    command = (
+        "torchrun --nproc_per_node 8 pretrain.py --tensor-model-parallel-size 4 "
+        "--micro-batch-size 8 --global-batch-size 64"
+    )
+    assert sizes(command)[1:3] == (8, 4)
+    result = gpufit.optimize(shlex.split(command), gpu="4050")
+    assert result.command == command.replace("size 8", "size 4")
+    assert sizes(command.replace("node 8", "node auto"))[1:3] == (8, None)
