@@ -79,6 +79,12 @@ def test_edits_a_helper_at_its_assignment(write):
     assert fitted(write(BASE, "a.py")).output.read_text().startswith("size = 4\n")
 
 
+def test_leaves_a_dict_that_shares_the_edited_one(write):
+    text = f"{BASE}other_dataloader = train_dataloader\n"
+    edited = read_document(write(text, "a.py")).edit({("train_dataloader", "batch_size"): 2})
+    assert edited.text == f"{text}train_dataloader = dict(train_dataloader, batch_size=2)\n"
+
+
 def test_keeps_the_steps_and_the_learning_rate(config):
     result = fitted(config(CHILD, BASE + SCHEDULE))
     data = read_document(result.output).data

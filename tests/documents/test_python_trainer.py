@@ -109,6 +109,8 @@ def test_plain_arguments_do_not_get_the_defaults_of_trl(run_of):
         ({"middle": "for p in model.parameters(): p.requires_grad = False"}, "Freezing", "saves"),
         ({"middle": "teacher = AutoModel.from_pretrained('big')"}, "Another model", "adds"),
         ({"middle": "if f(): model.gradient_checkpointing_enable()"}, "Whether", "either"),
+        ({"middle": "tune(args)"}, "What tune does", "either"),
+        ({"middle": "rest = tokenizer(more, truncation=True)"}, "without max_length", "adds"),
         ({"middle": "patch(model)"}, "What patch does", "either"),
         ({"middle": "model.lm_head = Head()"}, "lm_head", "either"),
         ({"middle": "model = get_peft_model(model, IA3Config())"}, "IA3Config", "either"),
@@ -127,6 +129,22 @@ def test_doubts_what_is_not_modelled(setup_of, parts, words, direction):
     assert doubt.direction == direction
     assert "line " in doubt.message
     assert "--virtual" in doubt.message
+
+
+@pytest.mark.parametrize(
+    ("code", "length", "is_filled"),
+    [
+        ("tokenizer(texts, max_length=N, padding='max_length', truncation=True)", 96, True),
+        ("input_ids = input_ids[:N]", 96, False),
+        ("block_size = N\nrows = [ids[i : i + block_size] for i in starts]", 96, True),
+        ("tokenizer.model_max_length = N\ntokenizer(texts, truncation=True)", 96, False),
+        ("tokenizer('Hello', max_length=N, truncation=True)", None, False),
+        ("model.generate(ids, max_length=N)", None, False),
+    ],
+)
+def test_finds_where_the_samples_are_cut(load, code, length, is_filled):
+    data = load(f"N = 96\n{code}\nTrainer(model, TrainingArguments())", "a.py").data
+    assert (data.get("max_length"), "pad_to_max_length" in data) == (length, is_filled)
 
 
 def test_a_home_made_model_has_no_name_and_is_a_doubt(load):

@@ -62,8 +62,8 @@ class Places:
                 if found.bases or depth == len(way) - 1 or value:
                     inner = splices.nested(key[depth + 1 :], new)
                     yield from splices.adding(source, node, str(key[depth]), inner)
-            if found.framework == "mmengine" or found.bases:
-                yield from splices.overriding(source, key, new)
+        if is_inherited or (found.framework == "mmengine" and (value or found.may_add(key))):
+            yield from splices.overriding(source, key, new)
 
     def _is_own(self, found: Findings, node: ast.AST) -> bool:
         return not found.bases or node in self._source.nodes

@@ -30,7 +30,7 @@ from gpufit.documents.python.values import (
 )
 from gpufit.documents.tree import MAX_DEPTH, too_deep, too_many_digits
 
-MAX_STEPS = 2_000_000
+MAX_STEPS = 1_000_000
 
 
 class Expressions(ABC):
@@ -181,7 +181,7 @@ class Expressions(ABC):
     def copy(self, record: Record, deep: bool, depth: int = 0) -> Record:
         if depth > MAX_DEPTH:
             raise too_deep(None)
-        self.spend(len(record.entries))
+        self.spend(10 * len(record.entries))
         copied = Record(record.kind, record.entries, bases=record.bases)
         for key, value in record.entries.items() if deep else ():
             if isinstance(value.content, Record) and value.content.kind != "class":

@@ -38,7 +38,8 @@ def call_function(
     """The result, or None for a function that is not known."""
     name, given = "" if callee.owner else callee.name, arguments.all()
     short = callee.name.rpartition(".")[2]
-    if short in _REPORTS or name.startswith(_TRACKERS):
+    # A script may also read its settings back from wandb.config.
+    if short in _REPORTS or (name.startswith(_TRACKERS) and "wandb.config" not in code.source.text):
         return unknown(node)
     if name in FUNCTIONS and not arguments.keywords and not arguments.rest:
         result = apply(FUNCTIONS[name], *given)

@@ -73,7 +73,8 @@ class _Config(Interpreter):
             if twice := sorted(values.keys() & self.base.entries.keys()):
                 message = f"two of the _base_ files set {twice[0]}, which MMEngine refuses"
                 raise self._error(node, message, "Keep it in only one of them.")
-            self.base.entries.update(values)
+            # Two names that share a dict in a base file no longer do so here.
+            self.base.entries.update(self.copy(Record("dict", values), deep=True).entries)
         self.bind("_base_", Value(self.base))
 
     def on_with(self, node: ast.With) -> None:

@@ -111,7 +111,7 @@ def removing(source: Source, node: ast.Call | ast.Dict, name: str) -> Iterator[E
 
 
 def overriding(source: Source, key: KeyPath, value: object) -> Iterator[Edit]:
-    """Yields statements at the end of an MMEngine config that set what a base file gives."""
+    """Yields statements at the end of an MMEngine config that set the key."""
     text, quote = source.text, quote_of(source.text)
     items = "".join(f"[{literal(part, quote)}]" for part in key[1:])
     statements = [
@@ -119,6 +119,8 @@ def overriding(source: Source, key: KeyPath, value: object) -> Iterator[Edit]:
     ]
     if all(isinstance(part, str) for part in key):
         statements.insert(0, f"{key[0]} = {literal(nested(key[1:], value), quote, True)}")
+    if len(key) == 2 and str(key[1]).isidentifier():  # a new dict, since another name may share it
+        statements.append(f"{key[0]} = dict({key[0]}, {key[1]}={literal(value, quote, True)})")
     for statement in statements if str(key[0]).isidentifier() else ():
         new = f"{statement}\n" if text.endswith(("\n", "\r")) else f"\n{statement}"
         yield [Splice(len(text), len(text), new)]

@@ -16,10 +16,10 @@ from gpufit.documents.python.values import (
     Function,
     Record,
     Scope,
-    Unknown,
     Value,
     clock,
     made_by,
+    merged,
     possibilities,
     unknown,
 )
@@ -60,7 +60,7 @@ class Statements(Expressions):
             had_returned = self.frame.first_return
             ending = arm()
             outcome = self.memory.take_back(mark)
-            self.spend(len(outcome))
+            self.spend(5 + len(outcome))
             if self.frame.first_return and not had_returned:
                 self.frame.first_return = mark
             if ending != "raise":
@@ -212,6 +212,7 @@ class Statements(Expressions):
                 self.assign(node.target, unknown(inputs=self.uses[-1:]))
             self.execute(node.body)
             self.execute(node.orelse)
+            self.spend(self.memory.mark().length - mark.length)
             is_changing = self.memory.blur(mark)
         self.branch = branch
 
@@ -253,8 +254,9 @@ def _unpacked(value: Value, count: int) -> list[Value]:
         return items
     if isinstance(content, Foreign):
         return [Value(content.member(str(index)), inputs=[value]) for index in range(count)]
-    options = [_unpacked(option, count) for option in getattr(content, "options", ())]
-    return [Value(Unknown([row[i] for row in options]), inputs=[value]) for i in range(count)]
+    if options := [_unpacked(option, count) for option in getattr(content, "options", ())]:
+        return [merged(column) for column in zip(*options, strict=True)]
+    return [unknown(inputs=[value]) for _ in range(count)]
 
 
 def _stops_the_program(statement: ast.stmt) -> bool:

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import Any, Literal
 
+from gpufit.documents.tree import MAX_DEPTH, too_deep
+
 SCALARS = (str, int, float, type(None))
 REST = object()
 """The key of an entry which says that a record may hold more than is known."""
@@ -99,6 +101,8 @@ class Record:
         found = [self]
         for record in found:
             found += [b for b in record.bases if isinstance(b, Record) and b not in found]
+            if len(found) > MAX_DEPTH:
+                raise too_deep(None)
         return found
 
     def foreign_bases(self) -> list[str]:

@@ -27,6 +27,7 @@ def read_peft_config(found: Findings, config: Value | None, node: ast.AST) -> No
 
 
 def read_unsloth_adapters(found: Findings, call: Call) -> None:
+    found.imply("lora_target_modules", "all-linear", call.node)
     _read_lora(found, call, rank=16)
     checkpointing = call.arguments.get("use_gradient_checkpointing")
     if not checkpointing or truth(checkpointing):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from gpufit.core.doubts import ACTIVATIONS, TRAINING_STATE
 from gpufit.documents.python.findings import Findings, fixed, is_given
 from gpufit.documents.python.interpreter import Interpreter
@@ -24,6 +26,7 @@ _SETTERS = ("set_training", "set_dataloader", "set_evaluate", "set_optimizer", "
 # Old releases of TRL take these in the trainer's call.
 _OF_OLD_TRAINERS = """max_seq_length max_length max_prompt_length packing beta loss_type
 precompute_ref_log_probs dataset_kwargs""".split()
+_ONLY_READS = re.compile(r"Trainer$|Callback$|^(asdict|vars|repr|save|dump|isinstance|hasattr)$")
 _KNOWN_TRAINERS = ("Trainer", "Seq2SeqTrainer")
 _HARMLESS_METHODS = "log save_model _save _save_checkpoint _get_train_sampler".split()
 
@@ -54,6 +57,13 @@ def read_arguments(found: Findings, code: Interpreter, run: Run) -> None:
     for later in code.calls:
         if later.time < run.start and (name := _member_of_arguments(later, run)):
             _change(found, later, name, run)
+        elif later.time < run.start and _may_change(later, call):
+            found.doubt(f"What {later.short_name} does to the arguments", later.node, "either")
+
+
+def _may_change(call: Call, arguments: Call) -> bool:
+    is_handed = arguments in map(made_by, call.arguments.all())
+    return is_handed and not call.is_assignment and not _ONLY_READS.search(call.short_name)
 
 
 def _member_of_arguments(call: Call, run: Run) -> str | None:
@@ -108,6 +118,8 @@ def read_trainer(found: Findings, code: Interpreter, run: Run) -> None:
     for call in code.calls:
         if call.owner is trainer and call.name in ("evaluate", "predict"):
             found.imply("do_eval" if call.name == "evaluate" else "do_predict", True, call.node)
+        elif call.owner is trainer and call.name == "hyperparameter_search":
+            found.doubt("What the search tries", call.node, "either")
     _read_optimizer(found, trainer)
 
 

@@ -14,12 +14,14 @@ from gpufit.documents.python.values import Call, Value, unknown
 
 _TOKENS = re.compile(r"input_ids|token_ids|\btokens\b")
 _LENGTH = re.compile(r"(block|chunk)_size|(seq|max|context)_?len", re.I)
+_INFERENCE = re.compile(r"(generate|predict|infer|inference|chat)(_(text|response|answer))?")
+_CUT_ONLY = ("from_pretrained", "model_max_length", "[:]")
 _TARGETS = re.compile(r"label|target|summary|answer|output", re.I)
 
 
 def read_length(found: Findings, code: Interpreter, run: Run) -> None:
     calls = [call for call in code.calls if call.time < run.call.time and not is_trainer(call)]
-    calls = [call for call in calls if call.is_late == run.call.is_late]
+    calls = [call for call in calls if call.is_late == run.call.is_late and not _is_a_demo(call)]
     cuts = {call: cap for call in calls if (cap := _cap(found, call)) and is_given(cap)}
     limits = {call: cap for call in calls if (cap := _tokenizer_limit(call))}
     if found.facts.get("task", "seq2seq") == "seq2seq":
@@ -27,6 +29,10 @@ def read_length(found: Findings, code: Interpreter, run: Run) -> None:
         _take(found, "max_target_length", targets)
     if not cuts and any(_truncates(call) for call in calls):
         cuts = dict(list(limits.items())[-1:])
+    elif cuts:
+        for call in filter(_truncates, calls):
+            if not is_given(call.arguments.get("max_length")):
+                found.doubt("A tokenizer's call without max_length", call.node, "adds")
     _take(found, "max_length", cuts)
     for call in calls:
         if _may_fill_rows(call, is_cut=call in cuts):
@@ -35,13 +41,20 @@ def read_length(found: Findings, code: Interpreter, run: Run) -> None:
             found.entries["pad_to_multiple_of"] = fixed(multiple)
 
 
+def _is_a_demo(call: Call) -> bool:
+    """Whether it tokenizes one prompt to try the model on, and not the training data."""
+    text = call.arguments.get("text", at=0)
+    is_one_text = _truncates(call) and text is not None and isinstance(text.content, str)
+    return is_one_text or bool(_INFERENCE.fullmatch(call.function))
+
+
 def _may_fill_rows(call: Call, is_cut: bool) -> bool:
     """Whether rows may be as long as the cap, however short the samples are."""
     padding = call.arguments.get("padding", "pad_to_max_length")
     if padding and "padding" in call.arguments.keywords:
         return padding.content not in (True, False, None, "longest", "do_not_pad")
-    is_by_tokenizer = _truncates(call) or call.short_name in ("from_pretrained", "model_max_length")
-    return truth(padding) is not False if padding else is_cut and not is_by_tokenizer
+    only_cuts = _truncates(call) or call.short_name in _CUT_ONLY
+    return truth(padding) is not False if padding else is_cut and not only_cuts
 
 
 def _take(found: Findings, key: str, cuts: dict[Call, Value]) -> None:

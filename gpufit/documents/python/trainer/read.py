@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from collections import Counter
 from collections.abc import Sequence
 
 from gpufit.core.errors import GpufitError
@@ -16,12 +17,16 @@ from gpufit.documents.python.trainer.runs import Run
 from gpufit.documents.python.values import Value, merged, unknown
 from gpufit.documents.values import differences
 
+_MOST_RUNS = 40  # that are compared, to see whether they are alike
+
 
 def read(code: Interpreter, runs: Sequence[Run], line: int | None) -> list[Findings]:
     """The findings of each run that is meant. There are several only if they are all alike."""
     source = code.source
     if line is not None:
         runs = _on_line(source, runs, line)
+    if len(runs) > _MOST_RUNS:
+        raise _several(source, [run.nodes for run in runs])
     # The same lines may be followed twice: in a loop, or by two calls of their function.
     passes: dict[tuple[ast.AST, ...], list[Findings]] = {}
     for run in _with_known_arguments(source, runs):
@@ -79,7 +84,7 @@ def _on_line(source: Source, runs: Sequence[Run], line: int) -> list[Run]:
     if chosen := [run for run in runs if any(source.covers(node, line) for node in run.nodes)]:
         return chosen
     nodes = _telling_apart(list(dict.fromkeys(run.nodes for run in runs)))
-    hint = f"Choose with {' or '.join(f'--line {source.line(node)}' for node in nodes)}."
+    hint = f"Choose with {' or '.join(f'--line {source.line(node)}' for node in nodes[:8])}."
     raise GpufitError(f"no training run is on line {line}", hint)
 
 
@@ -87,7 +92,7 @@ def _several(source: Source, runs: Sequence[tuple[ast.AST, ...]]) -> GpufitError
     nodes = _telling_apart(runs)
     places = "; ".join(source.place(node) for node in nodes[:8])
     return GpufitError(
-        f"the file has {len(runs)} training runs with different settings ({places})",
+        f"the file has {len(runs)} training runs ({places})",
         f"Choose one with --line, as in --line {source.line(nodes[0])}.",
         line=source.line(nodes[0]),
     )
@@ -95,5 +100,5 @@ def _several(source: Source, runs: Sequence[tuple[ast.AST, ...]]) -> GpufitError
 
 def _telling_apart(runs: Sequence[tuple[ast.AST, ...]]) -> list[ast.AST]:
     """A run is known by its arguments, unless another run shares them."""
-    firsts = [nodes[0] for nodes in runs]
-    return [nodes[0] if firsts.count(nodes[0]) == 1 else nodes[-1] for nodes in runs]
+    firsts = Counter(nodes[0] for nodes in runs)
+    return [nodes[0] if firsts[nodes[0]] == 1 else nodes[-1] for nodes in runs]

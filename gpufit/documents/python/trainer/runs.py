@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from gpufit.documents.python.values import Call, Foreign, Record, Value, made_by, possibilities
@@ -36,7 +36,9 @@ class Run(NamedTuple):
 
 def find_runs(calls: Sequence[Call]) -> list[Run]:
     """Those that the file starts itself, or else those that it may leave to a caller."""
-    runs = [run for call in calls if is_trainer(call) for run in _runs_of(call, calls)]
+    starts = {call.owner: call.time for call in reversed(calls) if call.name == "train"}
+    trainers = filter(is_trainer, calls)
+    runs = [run for call in trainers for run in _runs_of(call, starts.get(call, math.inf))]
     used = {run.arguments for run in runs}
     handed_on = {made for call in calls for v in call.arguments.all() for made in makers(v)}
     runs += [
@@ -87,9 +89,7 @@ def _is_arguments(call: Call) -> bool:
     return is_known or has_batch or bool(trl_method(call, "Config"))
 
 
-def _runs_of(trainer: Call, calls: Sequence[Call]) -> Iterator[Run]:
-    starts = (c.time for c in calls if c.owner is trainer and c.name == "train")
-    start = next(starts, math.inf)
+def _runs_of(trainer: Call, start: float) -> list[Run]:
     given = [option for value in trainer.arguments.all() for option in possibilities(value)]
     made = [call for call in map(made_by, given) if call and _is_arguments(call)]
-    yield from [Run(call, trainer, start) for call in made] or [Run(None, trainer, start)]
+    return [Run(call, trainer, start) for call in made] or [Run(None, trainer, start)]
