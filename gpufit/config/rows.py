@@ -48,6 +48,6 @@ def usual_rows(keys: Keys) -> Rows:
     filled = filled_by(keys, *[block + name for block in blocks for name in _FILLING_SWITCHES])
     if any(config.get(f"{block}padding") == "max_length" for block in blocks):
         filled = "padding is max_length, which makes every row as long as the cap"
-    elif config.document.program and _FILLING_CODE.search(config.document.text):
+    elif config.document.program and _FILLING_CODE.search(config.document.parsed.code):
         filled = "the script pads or joins its samples up to the cap"
     return Rows(filled, max(int(config.number("pad_to_multiple_of")), 1))

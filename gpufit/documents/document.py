@@ -39,6 +39,12 @@ class Document:
         return self.parsed.text
 
     @property
+    def movable_raw(self) -> bytes:
+        """The bytes for a copy in another folder."""
+        text = self.parsed.movable_text
+        return self.raw if text == self.text else encode(text, self.raw)
+
+    @property
     def data(self) -> dict[str, Any]:
         """Plain values, with aliases, variables and base files resolved. Not to be mutated."""
         return self.parsed.data

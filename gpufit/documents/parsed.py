@@ -33,6 +33,11 @@ class Parsed(ABC):
         """The part of the text that people read and write: of a notebook, its code cells."""
         return self.text
 
+    @property
+    def movable_text(self) -> str:
+        """The text as it must be in another folder, to find the files that it inherits from."""
+        return self.text
+
     def line(self, key: KeyPath) -> int | None:
         at = self.position(key)
         return None if at is None else line_number(self.text, at)

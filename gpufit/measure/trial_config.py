@@ -90,7 +90,7 @@ def write_trial_config(setup: Setup, folder: Path) -> Path:
     edits = {key: new for key, new in redirection.edits.items() if setup.config.can_write(key)}
     document = written_out(setup.config.edited(edits), in_folder).config.document
     written = folder / document.path.name
-    written.write_bytes(document.raw)
+    written.write_bytes(document.movable_raw)
     return written
 
 

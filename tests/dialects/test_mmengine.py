@@ -85,6 +85,13 @@ def test_leaves_a_dict_that_shares_the_edited_one(write):
     assert edited.text == f"{text}train_dataloader = dict(train_dataloader, batch_size=2)\n"
 
 
+def test_a_trials_copy_in_another_folder_finds_the_bases(config, folder):
+    document, copy = read_document(config(CHILD)), folder / "elsewhere" / "detector.py"
+    copy.parent.mkdir()
+    copy.write_bytes(document.movable_raw)
+    assert read_document(copy).data == document.data
+
+
 def test_keeps_the_steps_and_the_learning_rate(config):
     result = fitted(config(CHILD, BASE + SCHEDULE))
     data = read_document(result.output).data

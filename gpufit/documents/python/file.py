@@ -12,7 +12,7 @@ from gpufit.documents.parsed import Interpreted
 from gpufit.documents.python.editing import Places
 from gpufit.documents.python.findings import Findings
 from gpufit.documents.python.kinds import read_findings
-from gpufit.documents.python.splices import Edit, applied
+from gpufit.documents.python.splices import Edit, applied, replacing
 from gpufit.documents.python.syntax import Source
 from gpufit.documents.python.values import sources_of
 from gpufit.documents.text import split_lines
@@ -39,6 +39,12 @@ class PythonFile(Interpreted):
             older = read_findings(source, path, chosen_line, is_ampere=False)[0][0]
             self._before_ampere = dict(differences(self.data, older.data()))
         self.program = replace(self.found.program(), before_ampere=self._before_ampere)
+
+    @property
+    def movable_text(self) -> str:
+        names = self.found.base_names.items()
+        edits = [replacing(self.source, node, path) for node, path in names]
+        return applied(self.text, [part for edit in edits for part in edit])
 
     def position(self, key: KeyPath) -> int | None:
         node = self._node(key)

@@ -32,6 +32,7 @@ class Findings:
     # In a home-made file a name is the setting itself, so what is worked out from it follows it.
     names_are_settings: bool = False
     bases: dict[Any, Source] = field(default_factory=dict)  # by path
+    base_names: dict[ast.AST, str] = field(default_factory=dict)  # each with its absolute path
     framework: str | None = None
     facts: dict[str, object] = field(default_factory=dict)
     assumptions: list[str] = field(default_factory=list)

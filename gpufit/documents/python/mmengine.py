@@ -40,7 +40,7 @@ def is_config(source: Source) -> bool:
 def read(source: Source, path: Path) -> Findings:
     found = Findings(source)
     try:
-        found.entries.update(_Loader(found.bases).load(source, [path]))
+        found.entries.update(_Loader(found).load(source, [path]))
     except RecursionError:
         raise too_deep(None) from None
     found.framework = "mmengine" if "train_dataloader" in found.entries else "generic"
@@ -70,6 +70,9 @@ class _Config(Interpreter):
             raise self._error(node, "_base_ is not a list of paths", "Write each path as a text.")
         for name in names:
             values = self._load(name.content, node)
+            if len(self._chain) == 1 and name.node and "::" not in name.content:
+                path = self._chain[0].absolute().parent / name.content
+                self._loader.found.base_names[name.node] = os.path.normpath(path)
             if twice := sorted(values.keys() & self.base.entries.keys()):
                 message = f"two of the _base_ files set {twice[0]}, which MMEngine refuses"
                 raise self._error(node, message, "Keep it in only one of them.")
@@ -118,8 +121,8 @@ class _Config(Interpreter):
 
 
 class _Loader:
-    def __init__(self, sources: dict[Path, Source]) -> None:
-        self._sources = sources
+    def __init__(self, found: Findings) -> None:
+        self.found, self._sources = found, found.bases
         self._count = 0
 
     def load(self, source: Source, chain: list[Path]) -> dict[str, Value]:

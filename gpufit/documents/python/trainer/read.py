@@ -70,6 +70,8 @@ def _with_known_arguments(source: Source, runs: Sequence[Run]) -> Sequence[Run]:
     for run in runs:
         given = run.call.arguments
         if not run.arguments and (is_given(given.get("args", at=1)) or given.rest):
+            if any(other.arguments and other.trainer is not run.trainer for other in runs):
+                raise _several(source, list(dict.fromkeys(other.nodes for other in runs)))
             raise GpufitError(
                 f"the arguments of {run.call.short_name} ({source.place(run.call.node)}) are not "
                 "written in this file",
