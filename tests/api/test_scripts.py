@@ -81,7 +81,8 @@ def test_accelerate_and_deepspeed_files_are_read_with_the_command(write):
 def test_accelerates_own_accumulation_follows_the_programs(write):
     engine = "deepspeed_config:\n  zero_stage: 3\n  gradient_accumulation_steps: 2\n"
     write(f"distributed_type: DEEPSPEED\nnum_processes: 1\n{engine}", "z3.yaml")
-    command = f"accelerate launch --config_file z3.yaml run_clm.py {FLAGS} --gradient_accumulation_steps 2"
+    command = f"accelerate launch --config_file z3.yaml run_clm.py {FLAGS}"
+    command += " --gradient_accumulation_steps 2"
     result = gpufit.optimize(command.split(), **RULES)
     assert result.command.count("--gradient_accumulation_steps 4") == 2
     assert "DeepSpeed" in str(gpufit.estimate(command.split(), gpu="a100").warnings)

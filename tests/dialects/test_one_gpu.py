@@ -50,6 +50,19 @@ RECIPES = [
 ]
 YOLO = {"imgsz": 320, "batch": 8, "nbs": 24, "device": [0, 1, 2, 3]}
 
+# These are known only from a command or a Python file.
+BY_CODE = {
+    "swift": (
+        "run.sh",
+        "swift sft --per_device_train_batch_size 2 --gradient_accumulation_steps 3",
+    ),
+    "mmengine": (
+        "net.py",
+        "train_dataloader = dict(batch_size=2)\ntrain_cfg = dict(by_epoch=True)\n"
+        "optim_wrapper = dict(optimizer=dict(type='SGD'), accumulative_counts=3)\n",
+    ),
+}
+
 
 def moved(path):
     options = {"gpu": "a100", "strategy": "rules", "batch_factor": 1, "values": {"world_size": 4}}
@@ -57,17 +70,22 @@ def moved(path):
 
 
 def test_every_dialect_has_a_recipe():
-    assert {name for name, _ in RECIPES} | {"ultralytics"} == {d.name for d in dialects()}
+    assert {name for name, _ in RECIPES} | {"ultralytics", *BY_CODE} == {d.name for d in dialects()}
 
 
-@pytest.mark.parametrize(("dialect", "recipe"), [*RECIPES, ("ultralytics", YOLO)])
+@pytest.mark.parametrize(("dialect", "recipe"), [*RECIPES, ("ultralytics", YOLO), *BY_CODE.items()])
 def test_one_gpu_does_the_work_of_four(write, dialect, recipe):
-    config = write(recipe)
+    config = write(*reversed(recipe)) if dialect in BY_CODE else write(recipe)
     copy = moved(config).output or config
     found = gpufit.inspect(copy)
     size, steps, total = (
         found.settings[n].value for n in ("micro_batch", "accumulation", "global_batch")
     )
-    assert (found.dialect, size, size * steps, total) == (dialect, recipe.get("batch", 2), 24, 24)
+    assert (found.dialect, size, size * steps, total) == (
+        dialect,
+        8 if recipe is YOLO else 2,
+        24,
+        24,
+    )
     assert not [warning for warning in found.warnings if "GPUs" in warning or "gpus" in warning]
     assert moved(copy).changes == []

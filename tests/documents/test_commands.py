@@ -88,7 +88,7 @@ FILES = {
     "parser.add_argument('-b', '--batch-size', type=int, default=2)\n"
     "parser.add_argument('--grad-accum', type=int, default=3)\n"
     "parser.add_argument('--seq-len', type=int, default=64)\nargs = parser.parse_args()\n",
-    "app.py": "import hydra\n@hydra.main(config_path='conf', config_name='main', version_base=None)\n"
+    "app.py": "import hydra\n@hydra.main(config_path='conf', config_name='main')\n"
     "def main(cfg): ...\n",
     "conf/main.yaml": "defaults:\n  - data: short\n  - _self_\ngrad_accum: 3\n",
     "conf/data/short.yaml": "batch_size: 2\nseq_len: 16\n",

@@ -24,7 +24,8 @@ AS_BASH_RUNS_IT = {
     "quotes": 'B=\'12\'\npython train.py "--batch_size" "$B" --name \'a  b\'"  $B\\""c\\ d \'\'\n',
     "defaults": ': ${A:=3}\nB=${1:-4}\nC=${C:-"$A"}\npython train.py --batch_size $((B * C)) "$@"',
     "a default by a test": 'if [ -z "$B" ]; then B=12; fi\npython train.py --batch_size $B',
-    "arithmetic": "T=100; G=2\nlet B=T/G/4\n((B += 1))\npython train.py --batch_size $[(B - 1) % 13]",
+    "arithmetic": "T=100; G=2\nlet B=T/G/4\n((B += 1))\n"
+    "python train.py --batch_size $[(B - 1) % 13]",
     "expr": "G=2\npython train.py --batch_size $(expr 24 / $G)",
     "flags in a string": 'A="\n --lr 1 \\\n --batch_size 12"\nA+=" --fp16"\npython train.py $A',
     "an array": 'A=(--name "a b"  # why\n --batch_size 12)\nA+=(--x)\npython train.py "${A[@]}"',
@@ -33,16 +34,17 @@ AS_BASH_RUNS_IT = {
     "bash -c": 'B=12\nC="python train.py"\nsrun bash -c "$C --batch_size $B"',
     "a here-document": "B=12\nbash <<END\npython train.py --batch_size $B\nEND\n",
     "a function": "B=1\nf() { local B=$1; python train.py --batch_size $B; }\nf 12\n",
-    "a branch that is known": "M=s\nif [ $M = l ]; then B=2; elif [[ $M == s ]]; then B=12; else B=1; fi\n"
-    "python train.py --batch_size $B",
+    "a branch that is known": "M=s\nif [ $M = l ]; then B=2; elif [[ $M == s ]]; then B=12\n"
+    "else B=1; fi\npython train.py --batch_size $B",
     "case": "M=s\ncase $M in l|xl) B=2;; s*) B=12;; *) B=1;; esac\npython train.py --batch_size $B",
-    "options that nobody gives": "B=12\nwhile [[ $# -gt 0 ]]; do case $1 in -b) B=$2; shift;; esac; "
+    "options that nobody gives": "B=12\nwhile [[ $# -gt 0 ]]; do case $1 in -b) B=$2;; esac; "
     "shift; done\nwhile getopts b: o; do B=$OPTARG; done\npython train.py --batch_size $B",
     "a subshell": "B=12\n(B=3)\necho | B=4\npython train.py --batch_size $B",
     "a prefix": "B=12\nB=3 python train.py --batch_size $B",
     "after a redirection": "python train.py > log 2>&1 --batch_size 12",
     "a comment in backticks": "python train.py `# small` \\\n --batch_size 12",
-    "a path of variables": "A=x B=12\nO=$A/$B.$A-$B/y\npython train.py --o $O/$A.$B --batch_size $B",
+    "variables in a path": "A=x B=12\nO=$A/$B.$A-$B/y\n"
+    "python train.py --o $O/$A.$B --batch_size $B",
     "after a pipeline": "B=1\necho | cat | cat\nB=12\npython train.py --batch_size $B > log",
     "after exit": "python train.py --batch_size 12\nexit\npython train.py --batch_size 3",
     "an alternative": "F=1\npython train.py ${F:+--batch_size 12} ${G:+--other 3}",
@@ -206,7 +208,11 @@ def test_reads_the_variables_of_a_sourced_file_but_never_edits_it(write):
     assert document.edit({BATCH: 2}).text.endswith("sizes.sh\npython train.py --batch_size 2\n")
 
 
-TWO_RUNS = "python prepare.py --batch_size 1\npython train.py --batch_size 8\npython train.py \\\n --batch_size 4\n"
+TWO_RUNS = """python prepare.py --batch_size 1
+python train.py --batch_size 8
+python train.py \\
+ --batch_size 4
+"""
 
 
 def test_two_training_commands_are_told_apart_by_their_lines():
