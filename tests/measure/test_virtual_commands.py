@@ -128,7 +128,7 @@ def test_without_a_virtual_gpu_the_answer_falls_back_and_says_why(write):
 @pytest.mark.parametrize(
     ("config", "options", "message"),
     [
-        (["python", "train.py"], {}, "only with --virtual"),
+        (["python", "train.py"], {"run": RUN}, "takes no --run"),
         ("train.json", {"virtual": True}, "cannot run this file"),
         ("missing.py", {"virtual": True}, "no such script"),
         ("train.json", {"virtual": True, "run": RUN}, "each name what to run"),
@@ -146,8 +146,8 @@ def test_wrong_options_are_refused_before_anything_runs(write, config, options, 
     assert raised.value.exit_code == 2
 
 
-def test_optimize_points_from_virtual_to_run(cli):
-    assert "--run" in cli("optimize", "--virtual", "train.py", status=2).stderr
+def test_optimize_points_from_virtual_to_run_for_a_config(cli):
+    assert "--run" in cli("optimize", "--virtual", "config.json", "--gpu", "t4", status=2).stderr
 
 
 @pytest.mark.parametrize(
