@@ -14,7 +14,7 @@ from gpufit.config.references import leaves
 from gpufit.config.rewrite import copy_path, written_out
 from gpufit.core.errors import GpufitError
 from gpufit.dialects.dialect import Setup
-from gpufit.documents import Document, KeyPath, Tagged, dotted
+from gpufit.documents import REMOVE, Document, KeyPath, Tagged, dotted
 from gpufit.measure.copies import copy_of, files_to_copy, make_copies
 from gpufit.measure.paths import WrittenPath, words_of, written_paths
 
@@ -116,8 +116,15 @@ def _switches_off(config: Config) -> Edits:
             if _SWITCH.fullmatch(name) or _FLAG.fullmatch(name) or _FLAG.fullmatch(name_in_block):
                 changes[key] = False
         elif _SWITCH.fullmatch(name) and key[0] != "defaults":
-            changes[key] = "" if config.home(key)[0].path.suffix.lower() == ".toml" else None
+            changes[key] = _nothing_for(config, key)
     return changes
+
+
+def _nothing_for(config: Config, key: KeyPath) -> object:
+    """TOML has no null, and a flag would take `None` for a name."""
+    document, inner = config.home(key)
+    is_a_flag = config.program.words and document is config.document and document.line(inner)
+    return REMOVE if is_a_flag else "" if document.path.suffix.lower() == ".toml" else None
 
 
 def _inputs_under(config: Config, redirected: list[KeyPath]) -> Edits:

@@ -295,3 +295,11 @@ def test_a_total_batch_is_shared_among_the_launchers_ranks(write, folder, stated
         gpufit.search(config, options, device="cpu")
     seen = json.loads((folder / "seen.json").read_text())
     assert seen == {"train_batch_size": 3 * 2 * 4, **expected, "zero_optimization": {}}
+
+
+def test_a_script_gets_its_outputs_redirected_and_resumes_nothing(trial_config, private):
+    flags = "--per_device_train_batch_size 8 --output_dir $OUT --resume_from_checkpoint $OUT/last"
+    config = trial_config(f"OUT=out\npython train.py {flags} --push_to_hub\n", "run.sh")
+    assert inside(config, private, "output_dir") == ["output_dir"]
+    assert (config.get("per_device_train_batch_size"), config.get("push_to_hub")) == (3, False)
+    assert "resume" not in config.document.text

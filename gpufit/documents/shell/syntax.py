@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from functools import cache
-from itertools import islice, pairwise
+from itertools import accumulate, islice, pairwise
 
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
@@ -45,7 +46,8 @@ class Code:
     """The script, or text that it has a shell run, as with `eval`. Offsets count characters."""
 
     def __init__(self, source: Word) -> None:
-        self.source = source
+        self._pieces = [piece for piece in source.pieces if piece.text]
+        self._starts = [0, *accumulate(len(piece.text) for piece in self._pieces)]
         self.text = "".join(p.text if p.is_known else "_" * len(p.text) for p in source.pieces)
         masked = _COMMENT_IN_BACKTICKS.sub(lambda found: " " * len(found[0]), self.text)
         masked = _PLACEHOLDER.sub(lambda found: "_" * len(found[0]), masked)
@@ -83,7 +85,7 @@ class Code:
 
     def span(self, start: int, end: int) -> Span | None:
         """Where in the script a stretch of this code is written, if it is written there."""
-        pieces = self.source.cut(start, end).pieces
+        pieces = self._cut(start, end)
         if not (pieces and pieces[0].spans and pieces[-1].spans):
             return None
         first, last = pieces[0].spans[-1], pieces[-1].spans[-1]
@@ -104,6 +106,11 @@ class Code:
             start = escape.end()
         yield from self._unsplit(start, end)
 
+    def _cut(self, start: int, end: int) -> tuple[Piece, ...]:
+        first, last = bisect_right(self._starts, start) - 1, bisect_left(self._starts, end)
+        around, at = Word(tuple(self._pieces[first:last])), self._starts[first]
+        return around.cut(start - at, end - at).pieces if start < end else ()
+
     def _unsplit(self, start: int, end: int) -> Iterator[Piece]:
-        for piece in self.source.cut(start, end).pieces if start < end else ():
+        for piece in self._cut(start, end):
             yield Piece(piece.text, piece.spans, piece.is_verbatim, piece.is_known)
