@@ -42,6 +42,10 @@ class Parsed(ABC):
         at = self.position(key)
         return None if at is None else line_number(self.text, at)
 
+    def cell(self, key: KeyPath) -> int | None:
+        """The number of the notebook's cell in which the key is written."""
+        return None
+
     def overridden_position(self, key: KeyPath) -> int | None:
         """Where the key is also written, by what looks like a mistake."""
         return None

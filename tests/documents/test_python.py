@@ -31,6 +31,50 @@ KINDS = {
             train(TrainConfig(12))
         main()
     """,
+    "click": """
+        import click
+        @click.command()
+        @click.option("-b", "--batch-size", default=12)
+        @click.option("--accumulate", "accum_steps", type=int, default=40)
+        @click.option("--augment/--no-augment", default=True)
+        def main(batch_size, accum_steps, augment):
+            DataLoader(train_set, batch_size=batch_size)
+        main()
+    """,
+    "typer": """
+        import typer
+        def main(batch_size: int = typer.Option(12, help="per GPU"), accum_steps: int = 40):
+            DataLoader(train_set, batch_size=batch_size)
+        typer.run(main)
+    """,
+    "absl": """
+        from absl import app, flags
+        FLAGS = flags.FLAGS
+        flags.DEFINE_integer("batch_size", 12, "per GPU")
+        _STEPS = flags.DEFINE_integer("accum_steps", default=40, help="steps")
+        def main(argv):
+            DataLoader(train_set, batch_size=FLAGS.batch_size)
+        app.run(main)
+    """,
+    "a launcher's arguments": """
+        from accelerate import notebook_launcher
+        class Config:
+            train_batch_size = 12
+            gradient_accumulation_steps = 40
+        config = Config()
+        args = (config, model)
+        notebook_launcher(loop, args)
+    """,
+    "a name that the loop uses again": """
+        batch_size, accum_steps = 12, 40
+        for batch in DataLoader(train_set, batch_size=batch_size):
+            batch_size = batch["pixels"].shape[0]
+    """,
+    "an imported loader": """
+        from data import create_dataloader
+        accum_steps = 40
+        train_loader = create_dataloader(text, batch_size=12)
+    """,
     "argparse": """
         import argparse
         def parse():
@@ -185,6 +229,21 @@ def test_says_what_follows_the_batch(write):
     result = gpufit.optimize(path, gpu="4050", strategy="rules", batch_factor=0.5)
     assert result.output.read_text() == "batch_size = 4\nmax_iters = 800 // batch_size\n"
     assert any("max_iters" in warning for warning in result.warnings)
+
+
+def test_edits_the_batch_and_not_its_copy_in_a_librarys_config(write):
+    code = (
+        "per_device_train_batch_size = 16\nconfig = f()\n"
+        "config['train_micro_batch_size_per_gpu'] = per_device_train_batch_size\n"
+    )
+    result = gpufit.optimize(write(code, "a.py"), gpu="4050", strategy="rules", batch_factor=0.5)
+    assert result.output.read_text() == code.replace("16", "8")
+
+
+@pytest.mark.parametrize(("other", "length"), [(128, 128), (64, None)])
+def test_a_loop_of_its_own_has_the_length_that_its_tokenizers_agree_on(load, other, length):
+    cuts = "".join(f"tokenizer(texts, truncation=True, max_length={n})\n" for n in (128, other))
+    assert load(f"batch_size = 8\n{cuts}", "a.py").data.get("max_length") == length
 
 
 def test_adds_no_key_to_a_home_made_file(load):

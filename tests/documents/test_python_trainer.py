@@ -33,6 +33,14 @@ def script(load="", middle="", arguments="", trainer="", kind=("TrainingArgument
 
 
 SFT = ("SFTConfig", "SFTTrainer")
+JOINED = """
+def encode(row):
+    prompt = tokenizer(row['prompt'], truncation=True, max_length=64)
+    answer = tokenizer(row['answer'], truncation=True, max_length=64)
+    return prompt['input_ids'] + [separator] + answer['input_ids']
+data = texts.map(encode)
+"""
+SAMPLER = "class Sampler(TrainerCallback):\n def on_evaluate(self, model): model.generate(prompts)"
 
 
 @pytest.fixture
@@ -116,6 +124,13 @@ def test_plain_arguments_do_not_get_the_defaults_of_trl(run_of):
         ({"middle": "model = get_peft_model(model, IA3Config())"}, "IA3Config", "either"),
         ({"middle": "get_peft_model(model, LoraConfig(target_modules='.*'))"}, "target_", "either"),
         ({"middle": "class Trainer(Trainer):\n def compute_loss(): ..."}, "compute_loss", "either"),
+        ({"middle": "judge = pipeline('text-generation', model='big')"}, "Another model", "adds"),
+        ({"middle": "torch.backends.cuda.enable_flash_sdp(False)"}, "flash_sdp", "either"),
+        ({"middle": "model.to(dtype=chosen)"}, "What to does", "either"),
+        ({"middle": "for m in model.modules(): m.to(torch.float32)"}, "Casting", "either"),
+        ({"middle": "import transformers as t\nt.Trainer.compute_loss = f"}, "patch", "either"),
+        ({"middle": JOINED}, "joined texts", "adds"),
+        ({"middle": SAMPLER, "trainer": ", callbacks=[Sampler()]"}, "on_evaluate", "adds"),
         ({"trainer": ", compute_loss_func=focal"}, "compute_loss_func", "either"),
         ({"trainer": ", optimizers=(Lion(p), None)"}, "own optimizer", "either"),
         ({"load": ", **more"}, "more", "either"),
@@ -145,6 +160,74 @@ def test_doubts_what_is_not_modelled(setup_of, parts, words, direction):
 def test_finds_where_the_samples_are_cut(load, code, length, is_filled):
     data = load(f"N = 96\n{code}\nTrainer(model, TrainingArguments())", "a.py").data
     assert (data.get("max_length"), "pad_to_max_length" in data) == (length, is_filled)
+
+
+def test_one_cap_holds_for_the_inputs_and_the_targets(load):
+    code = "tokenizer(x, text_target=y, max_length=96, truncation=True)\nTrainingArguments()"
+    data = load(code, "a.py").data
+    assert (data["max_length"], data["max_target_length"]) == (96, 96)
+
+
+@pytest.mark.parametrize(
+    "middle",
+    [
+        "model.generate(**tokenizer(prompt, truncation=True, max_length=8).to('cuda'))",
+        "demo = pipeline('text-generation', model=model)",
+        "demo = pipeline('text-generation', model='big', device='cpu')",
+        "model.to(device)",
+        "DataLoader(data, collate_fn=DataCollatorForSeq2Seq(tokenizer, model=model))",
+        "model, tokenizer = setup_chat_format(model, tokenizer)",
+        "names = find_all_linear_names(model)\n"
+        "model = get_peft_model(model, LoraConfig(target_modules=names))",
+    ],
+)
+def test_the_usual_lines_around_a_run_are_no_doubt(run_of, middle):
+    assert run_of(middle=middle).seq_len == 64
+
+
+def test_a_star_import_and_a_memory_map_are_no_doubt(setup_of):
+    code = script(load=", max_memory={0: '9GB'}").replace("import AutoModelForCausalLM,", "import")
+    assert not describe(setup_of(f"from transformers import *\n{code}"))[1].doubts
+
+
+def test_follows_what_is_done_through_the_trainer(setup_of):
+    code = script().replace("Trainer(model=", "trainer = Trainer(model=").replace(".train()", "")
+    code += "trainer.model.float()\nmodel = torch.compile(model)\ntrainer.train()"
+    run, notes = describe(setup_of(code))
+    assert (run.weights, list(notes.doubts)) == ("fp32", [])
+
+
+@pytest.mark.parametrize(
+    "test",
+    [
+        "torch.cuda.get_device_capability()[0] >= 8",
+        "not torch.cuda.get_device_capability(0) < (8, 0)",
+        "torch.cuda.get_device_properties(0).major >= 8",
+    ],
+)
+def test_a_choice_by_the_gpus_generation_goes_by_the_target(setup_of, test):
+    setup = setup_of(script(arguments=f", bf16=(new := {test}), fp16=not new"))
+    assert setup.settings.autocast == "bf16"
+    assert setup.on(Hardware((7, 5))).settings.autocast == "fp16"
+
+
+def test_leaves_a_precision_that_only_a_run_chooses(load):
+    parsed = load(script(arguments=", bf16=f(), fp16=False"), "a.py").parsed
+    assert not parsed.can_write(("fp16",))
+    assert not parsed.can_write(("bf16",))
+
+
+def test_is_read_for_one_process(load):
+    code = "import os\nn = 32\nw = int(os.environ.get('WORLD_SIZE', 1))\nif w != 1: n //= w\n"
+    document = load(f"{code}TrainingArguments({STEPS}=n)", "a.py")
+    assert document.data[STEPS] == 32
+    assert "WORLD_SIZE" in document.program.batch_warnings[0]
+
+
+def test_reads_the_defaults_of_unsloth(load):
+    code = dedent(UNSLOTH).replace("max_seq_length = max_seq_length,", "", 2)
+    data = load(code.replace("dtype = None", "load_in_8bit = False"), "a.py").data
+    assert (data["max_length"], data["load_in_4bit"]) == (2048, True)
 
 
 def test_a_home_made_model_has_no_name_and_is_a_doubt(load):

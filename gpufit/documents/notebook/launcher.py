@@ -41,6 +41,10 @@ class Launcher(Interpreted):
     def line(self, key: KeyPath) -> int | None:
         return self._shell.line(key)
 
+    def cell(self, key: KeyPath) -> int | None:
+        at = self._shell.position(key)
+        return at and self._script.cell_on(self._script.line_at(self._in_script(at))).number
+
     def inherited_from(self, key: KeyPath) -> tuple[Path, int | None] | None:
         return self._shell.inherited_from(key)
 

@@ -41,6 +41,10 @@ class Notebook(Interpreted):
         line = self._file.line(key)
         return line and self._script.number(line)
 
+    def cell(self, key: KeyPath) -> int | None:
+        line = self._file.line(key)
+        return line and self._script.cell_on(line).number
+
     def can_write(self, key: KeyPath) -> bool:
         return self._file.can_write(key)
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 
 from gpufit.documents.python.findings import Findings, visible_entries
 from gpufit.documents.python.interpreter import Interpreter, has_fields
+from gpufit.documents.python.lengths import add_length
 from gpufit.documents.python.loaders import add_lightning_trainer, add_loaders
 from gpufit.documents.python.operators import dtype_name
 from gpufit.documents.python.values import Function, Record, Value, possibilities, sources_of
@@ -27,6 +28,7 @@ _SETTING = re.compile(
     "|amp$|precision$|^dtype$|checkpointing",
     re.I,
 )
+_SIZE_OF_A_TENSOR = re.compile(r"""[\w.\[\]'"]+(\.shape\[0\]|\.size\(0\))""")
 _ABOUT_GPUS = re.compile(r"world|gpu|device|proc|replica", re.I)
 
 
@@ -46,6 +48,8 @@ def read(code: Interpreter) -> Findings:
         _add_entry_points(found, code, blocks)
     _drop_copies(found.settings)
     add_loaders(found, code, has_batch=_has_batch(found.settings))
+    if not any(_LENGTH.search(name) for _, name, _ in _leaves(found.settings)):
+        add_length(found, code)
     _note_followers(found)
     add_lightning_trainer(found, code)
     return found
@@ -82,7 +86,7 @@ class _Blocks:
             ):
                 continue
             if not isinstance(record, Record) or record.kind == "list":
-                is_known = value.is_scalar or isinstance(record, Record) or dtype_name(record)
+                is_known = value.is_scalar or _is_plain_list(record) or dtype_name(record)
                 if is_known or _SETTING.search(name):
                     kept[name] = value
             elif record not in self._seen and self._holds_settings(record):
@@ -116,13 +120,27 @@ class _Blocks:
         """The number before the script shares it among its GPUs, as in `steps //= world_size`."""
         if value.is_scalar or not (_BATCH.search(name) or _ACCUMULATION.search(name)):
             return value
-        written = {_before_scaling(self._found, name, v) for v in possibilities(value)}
+        stated = [v for v in possibilities(value) if not self._is_measured(v)]
+        written = {_before_scaling(self._found, name, v) for v in stated or [value]}
         if len(written) > 1 or not (first := written.pop()).is_scalar:
             return value
-        if node := next((v.node for v in possibilities(value) if v is not first), None):
+        if node := next((v.node for v in stated if v is not first), None):
             note = f"{name} is taken as written, before {self._found.source.place(node)} scales it."
             self._found.batch_warnings.append(note)
         return first
+
+    def _is_measured(self, value: Value) -> bool:
+        """Whether a loop uses the name again, as in `batch_size = images.shape[0]`."""
+        node = value.origin.node
+        return bool(node and _SIZE_OF_A_TENSOR.fullmatch(self._found.source.of(node)))
+
+
+def _is_plain_list(content: object) -> bool:
+    """A list that gathers the script's objects, as arguments for a launcher, is no setting."""
+    if not isinstance(content, Record):
+        return False
+    named = (item.content for item in content.entries.values() if item.copied)
+    return not any(isinstance(item, Record) and item.kind != "list" for item in named)
 
 
 def _before_scaling(found: Findings, name: str, value: Value) -> Value:
@@ -186,12 +204,14 @@ def _leaves(record: Record) -> Iterator[tuple[Record, str, Value]]:
 
 def _has_batch(record: Record, known: bool = False) -> bool:
     return any(
-        (_BATCH.search(name) or name == "batch")
-        and value.content is not None
-        and (value.is_scalar or not known)
-        and not re.search("val|test|infer|sampl(e_|ing)", name, re.I)
+        _is_training_batch(name) and value.content is not None and (value.is_scalar or not known)
         for _, name, value in _leaves(record)
     )
+
+
+def _is_training_batch(name: str) -> bool:
+    is_batch = _BATCH.search(name) or name == "batch"
+    return bool(is_batch) and not re.search("val|test|infer|sampl(e_|ing)", name, re.I)
 
 
 def _drop_copies(settings: Record) -> None:
@@ -208,9 +228,18 @@ def _drop_copies(settings: Record) -> None:
         if not earlier and _SETTING.search(name):  # a copy that a branch may have made again
             twins = (v for v in sources_of(value.inputs) if spelling in names.get(v, ()))
             earlier = next((twin for twin in twins if twin.content == value.content), None)
+        if not earlier and record is not settings and _is_training_batch(name):
+            earlier = _batch_behind(value, names)  # a library's config, which has its own name
         if earlier or ((value, spelling) in taken and _SETTING.search(name)):
             del record.entries[name]
         taken.add((value, spelling))
+
+
+def _batch_behind(value: Value, names: dict[Value, set[str]]) -> Value | None:
+    earlier = value.copied
+    while earlier and not any(map(_is_training_batch, names.get(earlier, ()))):
+        earlier = earlier.copied
+    return earlier
 
 
 def _spelling(name: str) -> str:

@@ -41,6 +41,7 @@ class Interpreter(Statements):
         super().__init__(source)
         self.is_ampere = is_ampere
         self.asks_about_gpu = False
+        self.asks_about_processes = False
         self.parsers = Parsers(self.memory)
         self.objects: list[Record] = []  # of the file's own classes
         self.scopes: list[Scope] = []  # of the functions that were followed
@@ -77,6 +78,13 @@ class Interpreter(Statements):
         this = next(made, None) or self._new_object(function.owner, Arguments(), None)
         if not self._entered[function.node]:
             self.enter(function, Arguments([Value(this)]))
+
+    def on_compare(self, node: ast.Compare) -> Value:
+        value = super().on_compare(node)
+        if len(node.ops) == 1:
+            answer = library.compare_generation(self, node.ops[0], *value.inputs)
+            return value if answer is None else Value(answer, node)
+        return value
 
     def on_call(self, node: ast.Call) -> Value:
         if not isinstance(node.func, ast.Attribute):

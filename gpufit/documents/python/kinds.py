@@ -12,6 +12,7 @@ from gpufit.documents.python.syntax import Source
 from gpufit.documents.python.trainer.runs import find_runs
 
 _DEFAULTS = "The script's options have their defaults. To give others, pass its command after --."
+_ONE_PROCESS = "The script is read with WORLD_SIZE unset. With more processes its sizes may differ."
 
 
 def read_findings(
@@ -29,4 +30,6 @@ def read_findings(
         found = [read_yolo(code, line) or home_made.read(code)]
     if code.parsers.defaults:
         found[0].assumptions.append(_DEFAULTS)
+    if code.asks_about_processes:
+        found[0].batch_warnings.append(_ONE_PROCESS)
     return found, code

@@ -29,6 +29,12 @@ _CHAINED = "to cuda half bfloat16 float eval requires_grad_".split()
 # These show values to the user, and so should show the edited ones.
 _REPORTS = "print pprint display info debug warning".split()
 _TRACKERS = ("wandb.", "swanlab.", "mlflow.", "trackio.")
+# The functions of torch.cuda that tell a GPU's generation, and the part of their result that does.
+_CAPABILITIES = (
+    ("get_device_capability", ""),
+    ("get_device_capability", "0"),
+    ("get_device_properties", "major"),
+)
 _READS_ONLY = "keys values items index count lock unlock freeze defrost dump to_dict".split()
 
 
@@ -51,6 +57,7 @@ def call_function(
         return Value(record, node)
     return (
         _about_the_gpu(code, name, arguments, node)
+        or _about_the_launch(code, name, arguments, node)
         or _about_attributes(code, name, arguments, node)
         or _about_objects(code, name, arguments, node)
     )
@@ -70,6 +77,49 @@ def _about_the_gpu(
         return Value(True, node)
     if name == "torch.backends.mps.is_available":
         return Value(False, node)
+    return None
+
+
+def compare_generation(
+    code: Interpreter, operation: ast.cmpop, left: Value, right: Value
+) -> bool | None:
+    """Answers tests such as `torch.cuda.get_device_capability()[0] >= 8`, and no others."""
+    asked = left.content
+    if not (isinstance(asked, Foreign) and asked.owner):
+        return None
+    if (asked.owner.name.removeprefix("torch.cuda."), asked.name) not in _CAPABILITIES:
+        return None
+    items = (right.content.items() if isinstance(right.content, Record) else None) or [right]
+    bound = [item.content for item in items]
+    if bound in ([8], [8, 0]) and isinstance(operation, ast.GtE | ast.Lt):
+        code.asks_about_gpu = True
+        return code.is_ampere == isinstance(operation, ast.GtE)
+    return None
+
+
+def _about_the_launch(
+    code: Interpreter, name: str, arguments: Arguments, node: ast.AST
+) -> Value | None:
+    """The script is read as if it were started in one process, with no options."""
+    first = arguments.get(at=0) or unknown()
+    if name == "click.option":
+        return Value(code.parsers.add_click_option(arguments, node))
+    if name in ("typer.Option", "typer.Argument"):
+        return arguments.get("default", at=0) or unknown(node)
+    if name.startswith("absl.flags.DEFINE_") and isinstance(first.content, str):
+        flag = Foreign(f"absl.flags.FLAGS.{first.content}")
+        default = arguments.get("default", at=1) or unknown(node)
+        code.memory.write(code.parsers.defaults, first.content, default)
+        for reader in (flag, flag.member("value")):  # FLAGS.name, or the holder's value
+            code.memory.write(code.assigned, reader, default)
+        return Value(flag, node)
+    if name in ("os.environ.get", "os.getenv") and first.content == "WORLD_SIZE":
+        code.asks_about_processes = True
+        return Value((arguments.get("default", at=1) or Value(None)).content, node)
+    if name == "accelerate.notebook_launcher" and isinstance(first.content, Function):
+        given = (arguments.get("args", at=1) or Value(Record("list"))).content
+        if isinstance(given, Record) and (items := given.items()) is not None:
+            return code.call(first, Arguments(items), node)
     return None
 
 

@@ -12,7 +12,9 @@ from gpufit.documents.python.syntax import Source
 from gpufit.documents.python.values import Call, Record, Value, sources_of, unknown
 
 _EVALUATION = re.compile(r"(?<![a-z])(val|valid|validation|eval|dev|test)(?![a-z]*train)", re.I)
-_TAKES_A_BATCH = re.compile(r"DataLoader$|DataModule$|Config$|^fit$")
+_TAKES_A_BATCH = re.compile(
+    r"DataLoader$|DataModule$|Config$|^fit$|^(create|get|build|make)_\w*loader"
+)
 _LIGHTNING_ADDABLE = ("accumulate_grad_batches", "precision", "default_root_dir")
 _YOLO_ADDABLE = "batch nbs weight_decay project save plots".split()
 

@@ -1,4 +1,4 @@
-"""The options that a script gives to argparse. All its parsers count as one."""
+"""The options that a script gives to argparse, click or absl. All its parsers count as one."""
 
 from __future__ import annotations
 
@@ -62,6 +62,15 @@ class Parsers:
             default = self.defaults.get(dest, default)
         self.declared[dest] = Declared(flags, node, sets)
         self._memory.write(self.defaults, dest, default)
+
+    def add_click_option(self, arguments: Arguments, node: ast.AST) -> Record:
+        """Returns the keyword that click passes to the decorated function."""
+        texts = [value.content for value in arguments.positional if isinstance(value.content, str)]
+        names = [text.partition("/")[0] for text in texts]  # --amp/--no-amp
+        dest = _dest([name for name in names if name.isidentifier()] or names) or ""
+        default = _default(arguments.keywords, names, node)
+        self._memory.write(self.defaults, dest, default)
+        return Record("option", {dest: default})
 
     def set_defaults(self, arguments: Arguments) -> None:
         if arguments.rest:

@@ -219,8 +219,13 @@ class Statements(Expressions):
     on_while = on_asyncfor = on_for
 
     def on_functiondef(self, node: ast.FunctionDef) -> None:
-        self.uses += map(self.evaluate, node.decorator_list)
-        self.bind(node.name, self.on_lambda(node))
+        function = self.on_lambda(node)
+        for decorator in map(self.evaluate, node.decorator_list):
+            if isinstance(decorator.content, Record) and decorator.content.kind == "option":
+                function.content.bound.keywords.update(decorator.content.entries)
+            else:
+                self.uses.append(decorator)
+        self.bind(node.name, function)
 
     on_asyncfunctiondef = on_functiondef
 

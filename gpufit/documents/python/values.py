@@ -81,11 +81,11 @@ class Table(dict[Any, Value]):
 
 
 class Record:
-    """A dict, a list, a class of the file's own, or an object with attributes."""
+    """A dict, a list, a class of the file's own, an object, or an option of click."""
 
     def __init__(
         self,
-        kind: Literal["dict", "list", "class", "object"],
+        kind: Literal["dict", "list", "class", "object", "option"],
         entries: Any = (),
         node: ast.AST | None = None,
         bases: Sequence[object] = (),

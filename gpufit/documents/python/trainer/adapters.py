@@ -50,6 +50,8 @@ def _read_lora(found: Findings, call: Call, rank: int) -> None:
     for name in ("target_modules", "modules_to_save"):
         if name in given and _are_names(given[name]):
             found.entries[f"lora_{name}"] = fixed(given[name])
+        elif name == "target_modules" and name in given and _finds_linear(found, given[name]):
+            found.assumptions.append("The script finds every linear layer for LoRA but the head.")
         elif name in given:
             found.doubt(f"The choice of {name}", call.node, "either", TRAINING_STATE)
     if "target_modules" in given and "lora_target_modules" not in found.entries:
@@ -60,6 +62,11 @@ def _read_lora(found: Findings, call: Call, rank: int) -> None:
             found.doubt(f"LoRA's {name}", call.node, "saves", TRAINING_STATE)
         elif name in (*_MORE_WEIGHTS, "bias") and is_on:
             found.doubt(f"LoRA's {name}", call.node, "adds")
+
+
+def _finds_linear(found: Findings, value: Value) -> bool:
+    """QLoRA's find_all_linear_names, which many scripts copy, is now PEFT's "all-linear"."""
+    return any(found.source.of(node).startswith("find_all_linear_names(") for node in value.trail())
 
 
 def _are_names(value: Value) -> bool:

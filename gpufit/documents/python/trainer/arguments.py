@@ -7,8 +7,18 @@ import re
 from gpufit.core.doubts import ACTIVATIONS, TRAINING_STATE
 from gpufit.documents.python.findings import Findings, fixed, is_given
 from gpufit.documents.python.interpreter import Interpreter
+from gpufit.documents.python.operators import truth
 from gpufit.documents.python.trainer.runs import TRL_METHODS, Run, trl_method
-from gpufit.documents.python.values import Call, Function, Record, Value, made_by, merged, unknown
+from gpufit.documents.python.values import (
+    Call,
+    Function,
+    Record,
+    Unknown,
+    Value,
+    made_by,
+    merged,
+    unknown,
+)
 
 BATCH = "per_device_train_batch_size"
 _SIZES = (BATCH, "gradient_accumulation_steps", "per_device_eval_batch_size")
@@ -59,6 +69,17 @@ def read_arguments(found: Findings, code: Interpreter, run: Run) -> None:
             _change(found, later, name, run)
         elif later.time < run.start and _may_change(later, call):
             found.doubt(f"What {later.short_name} does to the arguments", later.node, "either")
+    _leave_open_precision(found)
+
+
+def _leave_open_precision(found: Findings) -> None:
+    """Where a run chooses between the two, to switch one on could leave both on, which raises."""
+    stated = {key: found.entries[key] for key in ("bf16", "fp16") if key in found.entries}
+    switches = [truth(value) for value in stated.values()]
+    if None in switches and True not in switches:
+        found.settled.update(("bf16", "fp16"))
+        for key, value in stated.items():
+            found.imply(key, value.content if value.is_scalar else Unknown(), value.written_at())
 
 
 def _may_change(call: Call, arguments: Call) -> bool:

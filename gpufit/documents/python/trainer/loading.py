@@ -33,7 +33,8 @@ _HARMLESS = """pretrained_model_name_or_path model_name revision token use_auth_
 subfolder local_files_only force_download trust_remote_code use_safetensors low_cpu_mem_usage
 device_map ignore_mismatched_sizes id2label label2id problem_type finetuning_task return_dict
 pad_token_id bos_token_id eos_token_id from_tf from_flax use_cache num_labels quantization_config
-config max_seq_length""".split()
+config max_seq_length max_memory offload_folder""".split()
+_UNSLOTH_LENGTH = 2048  # the default of max_seq_length in unsloth/models/loader.py
 _NO_MODELS = re.compile(r"Tokenizer|Processor|Extractor|Config|Scheduler")
 
 
@@ -60,7 +61,8 @@ def read_load(found: Findings, call: Call) -> None:
         found.facts["task"] = task
     elif not name.endswith(_AS_THE_CHECKPOINT):
         found.doubt(f"The head of {name}", call.node, "either")
-    if call.package not in ("", "transformers"):
+    is_from_star_import = call.package.startswith("AutoModel")
+    if call.package not in ("", "transformers") and not is_from_star_import:
         found.doubt(f"The code of {name}", call.node, "either")
     read_options(found, call.arguments, call.node)
     if "dtype" not in found.entries:
@@ -137,12 +139,14 @@ def _read_unsloth(found: Findings, call: Call) -> None:
     found.doubt("What Unsloth's own kernels save", call.node, "either")
     found.facts.update(task="causal-lm", dtype="auto")
     found.entries.update({k: given[k] for k in ("dtype", *_QUANTIZATION) if is_given(given.get(k))})
-    is_full = "full_finetuning" in given and truth(given["full_finetuning"])
-    if is_full:
+    switches = {name for name, value in given.items() if truth(value)}
+    if "full_finetuning" in switches:
         found.entries.pop("load_in_4bit", None)
-    elif not given.keys() & {"load_in_4bit", "load_in_8bit", "load_in_16bit"}:
+    elif "load_in_4bit" not in given and not switches & {"load_in_8bit", "load_in_16bit"}:
         found.imply("load_in_4bit", True, call.node)
     # Unsloth still reads the name that TRL has dropped, and else uses the model's limit.
     length = found.entries.pop("max_seq_length", None) or given.get("max_seq_length")
+    if found.facts.get("trainer") == "sft":
+        length = length or Value(_UNSLOTH_LENGTH, inputs=[Value(None, call.node)])
     if length and found.facts.get("trainer") != "grpo":
         found.entries.setdefault("max_length", length)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from dataclasses import replace
 
 from gpufit.core.doubts import ACTIVATIONS, TRAINING_STATE
 from gpufit.documents.python.findings import Findings, is_given
@@ -21,19 +22,32 @@ from gpufit.documents.python.values import (
     made_by,
     merged,
     possibilities,
+    sources_of,
     unknown,
 )
 
 _CASTS = {"half": "float16", "bfloat16": "bfloat16", "float": "float32"}
-_CHANGING_METHOD = re.compile(r"freeze|checkpointing|quantiz|merge|compile|_adapter|prune|^apply$")
+_CHANGING_METHOD = re.compile(
+    r"freeze|checkpointing|quantiz|merge|compile|(?<!enable)_adapter|prune|^(apply|double)$"
+    r"|set_attn|set_\w+_embeddings|_hook$"
+)
 _HARMLESS_ATTRIBUTE = re.compile(
-    r"generation_config|token|label|pretraining_tp|decoder_ids|problem_type|parallel|name|beams"
+    r"generation_config|(?<!embed_)token|label|pretraining_tp|decoder_ids|problem_type|parallel|name|beams"
     r"|length|warnings_issued"
 )
 _ONLY_LOOKS = re.compile(
     r"Trainer$|Collator|Callback|[pP]ipeline$|^(isinstance|hasattr|type|str|repr|id|summary)$"
-    r"|chat_(format|template)$|^for_(training|inference)$|^(print|count|get_num|find_all)_"
+    r"|^(print|count|get_num|find_all)_"
 )
+_RETURNS_IT_AS_IT_IS = re.compile(r"chat_(format|template)$|^for_(training|inference)$")
+# Calls that put a model on the GPU without from_pretrained. A pipeline does so by default.
+_OTHER_LOADERS = ("pipeline", "SentenceTransformer", "CrossEncoder", "LLM", "HuggingFaceEmbeddings")
+_SETS_UP_TORCH = re.compile(
+    r"enable_(flash|mem_efficient)_sdp|sdpa?_kernel|set_per_process_memory_fraction"
+    r"|set_default_(dtype|tensor_type)"
+)
+_PARTS_OF_A_STEP = ("model", "optimizer", "compute_loss", "training_step")
+_USES_THE_GPU = re.compile(r"\.(generate|from_pretrained|backward)\(|\b(deepcopy|pipeline)\(")
 
 
 def read_model(found: Findings, code: Interpreter, run: Run) -> None:
@@ -61,6 +75,8 @@ def read_model(found: Findings, code: Interpreter, run: Run) -> None:
         found.facts.setdefault("upcasts", False)
     _doubt_other_models(found, run, [call for call in loads if call is not load])
     _doubt_changed_parameters(found, before)
+    _doubt_surroundings(found, run, before)
+    _doubt_hooks(found, run, before)
 
 
 def _model_of(code: Interpreter, given: Arguments) -> Value | None:
@@ -105,6 +121,10 @@ def _follow_changes(found: Findings, load: Call, calls: list[Call], run: Run) ->
     configs = makers(load.arguments.get("config") or unknown())
     for call in calls:
         is_handed = any(made in forms for v in call.arguments.all() for made in makers(v))
+        if run.trainer and call.owner is run.trainer and call.name.startswith("model."):
+            call = replace(call, name=call.name.removeprefix("model."), owner=load)
+        if call.name == "torch.compile" and run.trainer and call.time > run.trainer.time:
+            continue  # it returns a wrapper, which the Trainer does not get
         if call.is_assignment and call.owner in (*forms, *configs):
             _read_attribute(found, call)
         elif call.owner in forms or (is_handed and not _ONLY_LOOKS.search(call.short_name)):
@@ -115,7 +135,7 @@ def _follow_changes(found: Findings, load: Call, calls: list[Call], run: Run) ->
             if not is_sure and (target.entries or target.facts or target.doubts):
                 found.doubt(f"Whether {call.short_name} is called", call.node, "either")
         if is_handed or (call.owner in forms and call.name.startswith("merge")):
-            forms.update([] if call.short_name.endswith("Trainer") else [call])
+            forms.update([] if _ONLY_LOOKS.search(call.short_name) else [call])
 
 
 def _read_attribute(found: Findings, call: Call) -> None:
@@ -126,9 +146,9 @@ def _read_attribute(found: Findings, call: Call) -> None:
 
 
 def _read_method(found: Findings, call: Call) -> None:
-    dtypes = [dtype_name(value.content) for value in call.arguments.all()]
-    cast = next(filter(None, dtypes), None) if call.short_name == "to" else None
-    cast = cast or _CASTS.get(call.short_name)
+    cast = _dtype_given(call) if call.short_name == "to" else _CASTS.get(call.short_name)
+    given = " ".join([*call.arguments.keywords, *map(found.shown, call.arguments.all())])
+    may_cast = call.short_name in ("to", "type") and re.search("dtype|float", given)
     if call.name == "gradient_checkpointing_enable":
         _switch_checkpointing_on(found, call)
     elif cast and "." not in call.name and "use_peft" not in found.entries:
@@ -137,8 +157,12 @@ def _read_method(found: Findings, call: Call) -> None:
         adapters.read_peft_config(found, call.arguments.get("adapter_config", at=0), call.node)
     elif call.name == "gradient_checkpointing_disable":
         found.doubt("Checkpointing that is switched off again", call.node, "adds")
-    elif cast or (_CHANGING_METHOD.search(call.short_name) and call.name != "enable_adapters"):
+    elif cast or may_cast or _CHANGING_METHOD.search(call.short_name):
         found.doubt(f"What {call.name} does to the model", call.node, "either")
+
+
+def _dtype_given(call: Call) -> str | None:
+    return next(filter(None, (dtype_name(value.content) for value in call.arguments.all())), None)
 
 
 def _read_function(found: Findings, call: Call) -> None:
@@ -151,7 +175,7 @@ def _read_function(found: Findings, call: Call) -> None:
         _read_kbit_preparation(found, call)
     elif call.name == "torch.compile":
         found.doubt("torch.compile", call.node, "either", ACTIVATIONS)
-    else:
+    elif not _RETURNS_IT_AS_IT_IS.search(name):
         function = ".".join(call.name.removeprefix("?.").split(".")[-2:])
         found.doubt(f"What {function} does to the model", call.node, "either")
 
@@ -190,6 +214,7 @@ def _doubt_other_models(found: Findings, run: Run, others: list[Call]) -> None:
 
 
 def _doubt_changed_parameters(found: Findings, calls: list[Call]) -> None:
+    walks_layers = any(call.short_name in ("modules", "named_modules") for call in calls)
     for call in calls:
         if call.short_name in ("requires_grad", "requires_grad_"):
             is_on = truth(merged(call.arguments.all() or [Value(True)]))
@@ -199,3 +224,31 @@ def _doubt_changed_parameters(found: Findings, calls: list[Call]) -> None:
                 found.doubt("Training more than the adapters", call.node, "adds")
         elif call.is_assignment and call.short_name == "data":
             found.doubt("The change to the parameters' data", call.node, "either")
+        elif walks_layers and call.name == "?.to" and _dtype_given(call):
+            found.doubt("Casting some of the layers", call.node, "either")
+
+
+def _doubt_surroundings(found: Findings, run: Run, calls: list[Call]) -> None:
+    for call in calls:
+        if call.short_name in _OTHER_LOADERS and not call.owner and not call.is_assignment:
+            model, device = call.arguments.get("model"), call.arguments.get("device")
+            is_trained = call in makers(run.call.arguments.get("model", at=0) or unknown())
+            is_elsewhere = device and device.content in ("cpu", -1)
+            if not (is_trained or is_elsewhere or (model and makers(model))):
+                found.doubt("Another model that may be on the GPU", call.node, "adds")
+        elif call.package == "torch" and _SETS_UP_TORCH.fullmatch(call.short_name):
+            found.doubt(f"What {call.short_name} changes", call.node, "either")
+        elif call.is_assignment and call.package in ("transformers", "trl", "peft"):
+            found.doubt(f"The patch of {call.short_name}", call.node, "either")
+        elif call.is_assignment and call.owner is run.call and call.name in _PARTS_OF_A_STEP:
+            found.doubt(f"The change to the Trainer's {call.name}", call.node, "either")
+
+
+def _doubt_hooks(found: Findings, run: Run, calls: list[Call]) -> None:
+    """The script's own callbacks and metrics run while the training state is on the GPU."""
+    hooks = [*filter(None, map(run.call.arguments.get, ("callbacks", "compute_metrics")))]
+    hooks += [v for call in calls if call.name == "add_callback" for v in call.arguments.all()]
+    functions = [v.content.node for v in sources_of(hooks) if isinstance(v.content, Function)]
+    for node in sorted(functions, key=found.source.start):
+        if _USES_THE_GPU.search(found.source.of(node)):
+            found.doubt(f"What {getattr(node, 'name', 'the hook')} does on the GPU", node, "adds")

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from gpufit.core.errors import GpufitError
 from gpufit.documents.python.findings import Findings, is_given
 from gpufit.documents.python.interpreter import Interpreter
+from gpufit.documents.python.lengths import read_length
 from gpufit.documents.python.syntax import Source
 from gpufit.documents.python.trainer.arguments import read_arguments, read_trainer
-from gpufit.documents.python.trainer.lengths import read_length
 from gpufit.documents.python.trainer.model import read_model
 from gpufit.documents.python.trainer.runs import Run
 from gpufit.documents.python.values import Value, merged, unknown

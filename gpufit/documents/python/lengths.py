@@ -1,4 +1,4 @@
-"""The length at which a script cuts its samples, where the Trainer has no argument for it."""
+"""The length at which a script cuts its samples, where no setting gives it."""
 
 from __future__ import annotations
 
@@ -10,23 +10,26 @@ from gpufit.documents.python.findings import Findings, fixed, is_given
 from gpufit.documents.python.interpreter import Interpreter
 from gpufit.documents.python.operators import truth
 from gpufit.documents.python.trainer.runs import Run, is_trainer
-from gpufit.documents.python.values import Call, Value, unknown
+from gpufit.documents.python.values import Call, Foreign, Value, sources_of, unknown
 
 _TOKENS = re.compile(r"input_ids|token_ids|\btokens\b")
 _LENGTH = re.compile(r"(block|chunk)_size|(seq|max|context)_?len", re.I)
 _INFERENCE = re.compile(r"(generate|predict|infer|inference|chat)(_(text|response|answer))?")
+_IDS = re.compile(r"(\b|_)(ids|tokens)\b")
 _CUT_ONLY = ("from_pretrained", "model_max_length", "[:]")
 _TARGETS = re.compile(r"label|target|summary|answer|output", re.I)
 
 
 def read_length(found: Findings, code: Interpreter, run: Run) -> None:
-    calls = [call for call in code.calls if call.time < run.call.time and not is_trainer(call)]
-    calls = [call for call in calls if call.is_late == run.call.is_late and not _is_a_demo(call)]
-    cuts = {call: cap for call in calls if (cap := _cap(found, call)) and is_given(cap)}
+    """Of a script with a Trainer."""
+    calls = [call for call in _without_demos(code) if call.time < run.call.time]
+    calls = [call for call in calls if call.is_late == run.call.is_late and not is_trainer(call)]
+    cuts = _cuts(found, calls)
     limits = {call: cap for call in calls if (cap := _tokenizer_limit(call))}
     if found.facts.get("task", "seq2seq") == "seq2seq":
-        targets = {call: cuts.pop(call) for call in list(cuts) if _is_of_targets(call)}
+        targets = {call: cap for call, cap in cuts.items() if _is_of_targets(call)}
         _take(found, "max_target_length", targets)
+        cuts = {call: cap for call, cap in cuts.items() if call not in targets or _has_both(call)}
     if not cuts and any(_truncates(call) for call in calls):
         cuts = dict(list(limits.items())[-1:])
     elif cuts:
@@ -34,6 +37,7 @@ def read_length(found: Findings, code: Interpreter, run: Run) -> None:
             if not is_given(call.arguments.get("max_length")):
                 found.doubt("A tokenizer's call without max_length", call.node, "adds")
     _take(found, "max_length", cuts)
+    _doubt_joined_texts(found, code, cuts)
     for call in calls:
         if _may_fill_rows(call, is_cut=call in cuts):
             found.imply("pad_to_max_length", True, call.node)
@@ -41,11 +45,49 @@ def read_length(found: Findings, code: Interpreter, run: Run) -> None:
             found.entries["pad_to_multiple_of"] = fixed(multiple)
 
 
-def _is_a_demo(call: Call) -> bool:
-    """Whether it tokenizes one prompt to try the model on, and not the training data."""
+def add_length(found: Findings, code: Interpreter) -> None:
+    """Of a script with a loop of its own, if all its code agrees on one."""
+    calls = _without_demos(code)
+    cuts = _cuts(found, [call for call in calls if not call.is_late]) or _cuts(found, calls)
+    if len({cap.content if type(cap.content) is int else None for cap in cuts.values()}) == 1:
+        _take(found, "max_length", {call: cap for call, cap in cuts.items() if cap.is_scalar})
+
+
+def _cuts(found: Findings, calls: list[Call]) -> dict[Call, Value]:
+    return {call: cap for call in calls if (cap := _cap(found, call)) and is_given(cap)}
+
+
+def _doubt_joined_texts(found: Findings, code: Interpreter, cuts: dict[Call, Value]) -> None:
+    """A prompt and an answer that are cut one by one may together be longer than the cap."""
+    if any(call.name in ("[:]", "[i:i+n]") for call in cuts):
+        return
+    names = {call.function for call in cuts} - {""}
+    for function in dict.fromkeys(scope.node for scope in code.scopes if scope.name in names):
+        for node in ast.walk(function) if function else ():
+            if _texts_in_sum(found, node) > 1:
+                found.doubt("The length of the joined texts", node, "adds", ACTIVATIONS)
+                return
+
+
+def _texts_in_sum(found: Findings, node: ast.AST) -> int:
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add):
+        return _texts_in_sum(found, node.left) + _texts_in_sum(found, node.right)
+    is_variable = isinstance(node, ast.Name | ast.Attribute | ast.Subscript)
+    return int(is_variable and bool(_IDS.search(found.source.of(node))))
+
+
+def _without_demos(code: Interpreter) -> list[Call]:
+    """All calls but those that tokenize a prompt to try the model on."""
+    generating = [call for call in code.calls if call.short_name == "generate"]
+    given = sources_of(value for call in generating for value in call.arguments.all())
+    prompts = {value.content.owner for value in given if isinstance(value.content, Foreign)}
+    return [call for call in code.calls if not _is_a_demo(call, call in prompts)]
+
+
+def _is_a_demo(call: Call, feeds_generation: bool) -> bool:
     text = call.arguments.get("text", at=0)
-    is_one_text = _truncates(call) and text is not None and isinstance(text.content, str)
-    return is_one_text or bool(_INFERENCE.fullmatch(call.function))
+    is_prompt = feeds_generation or (text is not None and isinstance(text.content, str))
+    return (is_prompt and _truncates(call)) or bool(_INFERENCE.fullmatch(call.function))
 
 
 def _may_fill_rows(call: Call, is_cut: bool) -> bool:
@@ -86,7 +128,7 @@ def _cap(found: Findings, call: Call) -> Value | None:
     if call.name == "[i:i+n]":
         size = call.arguments.positional[0]
         return size if size.node and _LENGTH.search(found.source.of(size.node)) else None
-    if call.short_name.endswith("Dataset"):
+    if re.search(r"Dataset$|dataloader", call.short_name):
         return call.arguments.get(*filter(_LENGTH.search, call.arguments.keywords))
     given = call.arguments.get("max_length")
     return given if given and _truncates(call) else None
@@ -105,6 +147,11 @@ def _tokenizer_limit(call: Call) -> Value | None:
     if call.is_assignment:
         return call.arguments.positional[0] if call.short_name == "model_max_length" else None
     return call.arguments.get("model_max_length")
+
+
+def _has_both(call: Call) -> bool:
+    """In `tokenizer(inputs, text_target=targets, max_length=N)` the cap holds for each."""
+    return "text_target" in call.arguments.keywords and is_given(call.arguments.get("text", at=0))
 
 
 def _is_of_targets(call: Call) -> bool:
