@@ -218,6 +218,9 @@ class Config:
     def computed(self, key: Key, hint: str) -> DeferredError:
         line = self.error(key, "", "").line
         where = f" on line {line}" if line else ""
+        document, inner = self.home(key_path(key))
+        if cell := document.parsed.cell(inner):
+            where += f" (cell {cell})"
         return self.deferral(
             key, f"{self._stated(key)}{where}, which only a run could settle", hint
         )

@@ -74,6 +74,13 @@ def test_names_the_cells_and_the_lines_of_two_runs(write):
     assert document.edit({("bf16",): True, (BATCH,): 1}).data[BATCH] == 1
 
 
+@pytest.mark.parametrize("run", [RUN.replace("16", "f()"), f"!python a.py --{BATCH} $(f)"])
+def test_names_the_cell_of_a_batch_that_only_a_run_could_settle(write, run):
+    path = write(notebook("%pip install trl", run), "a.ipynb")
+    with pytest.raises(GpufitError, match=r"\(cell 3\), which only a run"):
+        gpufit.optimize(path, gpu="4050")
+
+
 def test_a_notebook_on_one_line_counts_the_lines_of_its_code(write):
     path = write(json.dumps(json.loads(notebook(RUN, RUN.replace("16", "8")))), "a.ipynb")
     assert read_document(path, 5).data[BATCH] == 8
