@@ -116,7 +116,9 @@ class Config:
                 return link.document, link.inside(key)
         if not self.base or not key or self.precedence(key) != 1:
             return self.document, key
-        is_for_file = holds(self.base.document.data, key) or not self.program.takes_new_keys
+        # A flag would replace the file's block, so a new key of that block goes into the file.
+        block = key if holds(self.document.data, key[:1]) else key[:1]
+        is_for_file = holds(self.base.document.data, block) or not self.program.takes_new_keys
         return self.base.document if is_for_file else self.document, key
 
     def is_in_stage(self, key: KeyPath) -> bool:
@@ -234,6 +236,7 @@ def shown_value(value: object) -> str:
     """For a message. What a mapping or list holds may be a secret, and is left out."""
     if isinstance(value, dict | list):
         return "a mapping" if isinstance(value, dict) else "a list"
+    value = redacted(value) if isinstance(value, str) else value  # before its quotes are escaped
     shown = json.dumps(value, default=str, ensure_ascii=False)
     return shown if len(shown) <= 80 else f"{shown[:77]}..."
 

@@ -19,6 +19,8 @@ from gpufit.dialects.options.table import Options
 from gpufit.documents import KeyPath
 from gpufit.lengths.data import Data
 
+_MIXED_PRECISION = ("mixed_precision", "--mixed_precision")
+
 
 @dataclass(frozen=True)
 class Offer:
@@ -164,4 +166,7 @@ class Setup:
         steps = edits.get(self.keys.slot("accumulation") or ())
         if steps and (launcher_key := config.program.launch.accumulation_key):
             followers[launcher_key] = steps
+        for key, value in edits.items():  # `accelerate launch` and its script may both have it
+            if key[-1] in _MIXED_PRECISION:
+                followers |= {name: value for name in _MIXED_PRECISION if config.is_on(name)}
         return Step(lever, {**edits, **config.edits_for(followers)}, affects, reason, warnings)

@@ -46,6 +46,8 @@ def candidates(config: Config) -> Candidates:
         setting: [key for key in keys if key not in named]
         for setting, keys in search.candidates(config).items()
     }
+    if config.get("mixed_precision") is not None:  # the script's own wins over the launcher's
+        found["precision"] = [key for key in found["precision"] if key != ("--mixed_precision",)]
     # nanoT5 and its forks divide optim.batch_size by optim.grad_acc.
     divides = found.get("accumulation") == [("optim", "grad_acc")]
     if not found.get("global_batch") and (

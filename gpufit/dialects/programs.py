@@ -49,29 +49,65 @@ def starts_several(config: Config) -> bool:
 
 def with_program(setup: Setup, run: Run, notes: Notes) -> Run:
     """Returns the run as its launcher starts it, and notes what the code leaves open."""
-    config, launch = setup.config, setup.config.program.launch
-    notes.assumptions += config.program.assumptions
-    notes.doubts += program_doubts(config)
+    notes.assumptions += setup.config.program.assumptions
+    notes.doubts += program_doubts(setup.config)
+    _doubt_settings(setup, notes)
+    return _as_launched(setup, run, notes)
+
+
+def _doubt_settings(setup: Setup, notes: Notes) -> None:
+    config, keys = setup.config, setup.keys
     for key in _open_settings(setup):
         message = f"{dotted(key)} is {str(config.get(key))[:80]}, which only a run could settle"
         notes.doubt(f"{message}: add --virtual, or write the value in its place.", "either")
-    method = (
-        config.hints.facts.get("trainer", "sft") if config.program.facts.get("trainer") else "sft"
-    )
-    if method != "sft" and setup.dialect.name not in _KNOWS_ITS_TRAINERS:
-        message = f"The script's name suggests {method.upper()}, which needs more than was traced"
+    method = config.hints.facts.get("trainer", "sft")
+    is_traced = method == "sft" or setup.dialect.name in _KNOWS_ITS_TRAINERS
+    if config.program.facts.get("trainer") and not is_traced:
+        message = f"The script suggests {method.upper()}, which needs more than was traced"
         notes.doubt(f"{message}. Add --virtual, or --set trainer=sft if it is not that.", "adds")
+    rank, is_guessed = keys.of("lora_rank"), "lora_switch" in keys.table
+    if is_guessed and rank and not keys.of("lora_switch") and config.precedence(rank) == 2:
+        message = f"LoRA was traced only because the script has a default for {dotted(rank)}"
+        notes.doubt(f"{message}. If it does use LoRA, give that flag.", "adds")
+
+
+def _as_launched(setup: Setup, run: Run, notes: Notes) -> Run:
+    config, launch = setup.config, setup.config.program.launch
     if launch.processes is None and "world_size" not in config.hints.facts:
         notes.assumptions.append(
             "The command does not show how many processes it starts, so one is assumed. If it was "
             "written for N GPUs, pass --set world_size=N."
         )
-    if not starts_several(config) or config.is_on("deepspeed", "fsdp"):
+    if not starts_several(config):  # Accelerate wraps no model in DDP for one process
+        if not (launch.is_always_distributed or config.is_on("--multi_gpu")):
+            _doubt_visible_gpus(config, notes)
+        return run
+    if setup.dialect.name == "torchtune":
+        notes.doubt("The sharding of torchtune's distributed recipes is not modelled.", "either")
+        return run
+    if config.is_on("deepspeed", "fsdp"):
         return run
     notes.assumptions.append(
         f"The figures are for each of {launch.processes} GPUs, with DistributedDataParallel."
     )
     return replace(run, loop=replace(run.loop, ddp=True))
+
+
+def _doubt_visible_gpus(config: Config, notes: Notes) -> None:
+    """A Trainer in one process takes a batch for each GPU that it sees."""
+    key = next(filter(config.has, ("--gpu_ids", "CUDA_VISIBLE_DEVICES")), None)
+    count = len(config.names(key)) if key and not config.is_deferred(key) else 0
+    takes_all = config.program.launch.processes is None  # as a launcher may, with a process each
+    if (
+        count > 1
+        and not takes_all
+        and config.has("per_device_train_batch_size", "model_name_or_path")
+    ):
+        notes.doubt(
+            f"One process sees {count} GPUs, and a Trainer then uses DataParallel, which is not "
+            f"modelled. To do their work on one GPU, pass --set world_size={count}.",
+            "either",
+        )
 
 
 def _open_settings(setup: Setup) -> list[KeyPath]:

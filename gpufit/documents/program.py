@@ -20,6 +20,7 @@ class Launch:
     # The values of those keys that start one process.
     on_one_gpu: Mapping[str, object] = field(default_factory=dict)
     accumulation_key: str | None = None  # where the launcher repeats the program's accumulation
+    is_always_distributed: bool = False  # even one process joins a group, and keeps to one GPU
 
     @property
     def replicas(self) -> int | None:

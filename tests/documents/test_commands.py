@@ -1,5 +1,6 @@
 """The launchers and the frameworks' own commands."""
 
+import re
 import shlex
 
 import pytest
@@ -41,6 +42,13 @@ def read(command):
         ),
         ("deepspeed --num_gpus=4", 4, "deepspeed --num_gpus=1"),
         ("deepspeed --include localhost:4,5,6", 3, "deepspeed --include localhost:0"),
+        ("deepspeed -i localhost:4,5", 2, "deepspeed -i localhost:0"),
+        ("deepspeed --num_gpus 2 --hostfile h", None, "deepspeed --num_gpus 1"),
+        (
+            "CUDA_VISIBLE_DEVICES=2,3 torchrun --nproc_per_node gpu",
+            2,
+            "CUDA_VISIBLE_DEVICES=2,3 torchrun --nproc_per_node 1",
+        ),
         ("deepspeed", None, "deepspeed"),
         ("srun -p gpu python", None, "srun -p gpu python"),
     ],
@@ -163,9 +171,82 @@ def test_an_edit_goes_where_it_takes_effect(write, dialect, command, fitted):
 
     keep = ["precision", "checkpointing"]
     result = gpufit.optimize(shlex.split(command), gpu="4050", strategy="rules", keep=keep)
-    assert result.command == fitted.replace("COPY", "rtx_4050_laptop_optimized")
+    assert re.sub(r"_\w+_optimized", "_COPY", result.command) == fitted
     assert sizes(result.command) == (dialect, 4, 6, 64)
     assert {path: path.read_text() for path in files} == files
+
+
+@pytest.mark.parametrize(
+    ("command", "processes"),
+    [
+        ("CUDA_VISIBLE_DEVICES=0,1 trl sft", 2),
+        ("trl sft --nproc_per_node 4", 4),
+        ("NPROC_PER_NODE=2 axolotl train a.yml", None),
+        ("axolotl train --launcher python a.yml", 1),
+        ("axolotl train a.yml --launcher torchrun -- --nproc_per_node=2 --nnodes=2", 4),
+        ("CUDA_VISIBLE_DEVICES=0 NPROC_PER_NODE=2 llamafactory-cli train a.yaml", 1),
+        ("FORCE_TORCHRUN=1 NNODES=2 NPROC_PER_NODE=2 llamafactory-cli train a.yaml", 4),
+        ("CUDA_VISIBLE_DEVICES=0,1 swift sft", 1),
+        ("tune run --nproc_per_node 2 recipe --config a.yaml", 2),
+    ],
+)
+def test_each_framework_counts_its_processes_in_its_own_way(folder, command, processes):
+    assert read(command).program.launch.processes == processes
+
+
+MORE_FILES = {
+    "mm.py": "train_dataloader = dict(batch_size=8)\n"
+    "optim_wrapper = dict(type='AmpOptimWrapper', optimizer=dict(type='SGD'))\n",
+    "swift.yaml": "model: m\nper_device_train_batch_size: 8\n",
+    "adamw.yaml": f"{FILES['tune.yaml']}optimizer:\n  _component_: torch.optim.SGD\n",
+}
+
+
+@pytest.mark.parametrize(
+    ("gpu", "command", "part"),
+    [
+        (
+            "4050",
+            "python train.py --work-dir x mm.py --cfg-options train_dataloader.batch_size=16 "
+            "optim_wrapper.optimizer.lr=1",
+            "batch_size=8 optim_wrapper.accumulative_counts=2 ",
+        ),
+        (
+            "4050",
+            "tune run recipe --config adamw.yaml optimizer=torch.optim.AdamW",
+            "optimizer=bitsandbytes.optim.AdamW8bit",
+        ),
+        (
+            "4050",
+            "swift sft --config swift.yaml --per_device_train_batch_size 2",
+            "_optimized.yaml --per_device_train_batch_size 2",
+        ),
+        (
+            "t4",
+            "swift sft --torch_dtype bfloat16 --attn_impl flash_attn",
+            "--torch_dtype float16 --attn_impl sdpa",
+        ),
+        ("t4", "swift sft --tuner_type full --torch_dtype bfloat16", "--torch_dtype float32"),
+        ("t4", "axolotl train axolotl.yml --tf32", "--no-tf32"),
+        (
+            "t4",
+            "python t.py --train_batch_size 8 --network_dim 4 --mixed_precision bf16 --full_bf16",
+            "--no_half_vae",
+        ),
+        (
+            "t4",
+            "accelerate launch --mixed_precision fp16 t.py --batch_size 8 --mixed_precision bf16",
+            "--batch_size 8 --mixed_precision fp16",
+        ),
+    ],
+)
+def test_a_change_is_written_as_the_framework_takes_it(write, gpu, command, part):
+    for name, text in (FILES | MORE_FILES).items():
+        if name != "train.py":
+            write(text, name)
+    assert (
+        part in gpufit.optimize([command], gpu=gpu, strategy="rules", allow=["optimizer"]).command
+    )
 
 
 def test_yolo_keeps_its_own_form(folder):

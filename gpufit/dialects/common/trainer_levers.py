@@ -64,6 +64,8 @@ def without_bf16(setup: Setup) -> tuple[Changes, str]:
     """Returns the changes, and a warning."""
     off: Changes = {"bf16": False} if setup.settings.autocast == "bf16" else {}
     card = setup.config.card
+    if setup.config.get("--mixed_precision") == "bf16":  # of `accelerate launch`
+        off["--mixed_precision"] = "no" if card and card.overflows_fp16 else "fp16"
     if card and card.overflows_fp16:
         return off, f"{card.name} overflows fp16, so it now runs in fp32."
     return {**off, "fp16": True}, FP16_WARNING

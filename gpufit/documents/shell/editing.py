@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from gpufit.documents.shell.commands.arguments import Argument, Form
 from gpufit.documents.shell.commands.command import Command
-from gpufit.documents.shell.commands.processes import DEEPSPEED_FILE
+from gpufit.documents.shell.commands.launch_options import DEEPSPEED_FILE
 from gpufit.documents.shell.words import Span, Word
 from gpufit.documents.values import REMOVE, KeyPath, dotted, holds, with_changes
 
@@ -56,15 +56,13 @@ class CommandEditor:
             )
 
     def _flips(self, switch: Argument, value: object) -> Iterator[Splice]:
-        flag = switch.flag
+        flag, spans = switch.flag, _spans(switch.words)
         if switch.form == "--no-switch":
-            yield from _in_place_of(_spans(switch.words), [f"--{flag[5:]}"])
+            yield from _in_place_of(spans, [f"--{flag[5:]}"])
         elif self.command.takes_booleans:
-            yield from _in_place_of(
-                _spans(switch.words), [flag, *self._spelled(value, switch.form)]
-            )
-        elif self.command.framework.has_launcher:  # axolotl's, whose switches come in pairs
-            yield from _in_place_of(_spans(switch.words), [f"--no-{flag[2:]}"])
+            yield from _in_place_of(spans, [flag, *self._spelled(value, switch.form)])
+        elif self.command.framework.parser == "click":  # its switches come in pairs
+            yield from _in_place_of(spans, [f"--no-{flag[2:]}"])
         else:
             yield from self._removals(switch)
 
@@ -74,7 +72,7 @@ class CommandEditor:
 
     def _additions(self, key: KeyPath, value: object, old: Argument | None) -> Iterator[Splice]:
         command = self.command
-        is_for_launcher = key[0] in command.launching.defaults or str(key[0]).startswith("--")
+        is_for_launcher = key[0] in command.launch_options.defaults or str(key[0]).startswith("--")
         if is_for_launcher and not old:
             flag = "--deepspeed_config_file" if key[0] == DEEPSPEED_FILE else str(key[0])
             words = _written(flag, self._spelled(value, "--flag value"), "--flag value")
@@ -110,6 +108,11 @@ class CommandEditor:
     ) -> list[str]:
         command = self.command
         form = self._form(neighbour)
+        # Only Hydra and Transformers take a whole block as one value. The others want dots.
+        takes_blocks = command.composition or (command.has_trainer_flags and form != "key=value")
+        if isinstance(value, dict) and not takes_blocks and not old:
+            inner = (self._new_setting((*key, k), v, neighbour, None) for k, v in value.items())
+            return [word for words in inner for word in words]
         option = command.options.options.get(dotted(key))
         if old and old.form not in ("value", "--no-switch"):
             name = old.flag
@@ -124,8 +127,8 @@ class CommandEditor:
             name = f"--{dotted(key).replace('_', '-') if has_dashes else dotted(key)}"
         if option and option.sets is not None:
             return [name]
-        is_plain = not (option or form == "key=value" or command.framework.positional)
-        if value is True and is_plain and not (command.takes_booleans and self._boolean_spelling):
+        # Transformers' parser wants a value for a switch whose default is None, like TRL's bf16.
+        if value is True and not (option or form == "key=value" or command.takes_booleans):
             return [name]
         return _written(name, self._spelled(value, form), form)
 
@@ -154,7 +157,9 @@ class CommandEditor:
             return [str(value).lower() if model.islower() else str(value)]
         if isinstance(value, list) and form == "--flag value" and not old.startswith("["):
             return [word for item in value for word in self._spelled(item, form)]
-        return [json.dumps(value) if isinstance(value, dict | list) else str(value)]
+        if isinstance(value, dict | list):  # LLaMA-Factory splits its words again at blanks
+            return [json.dumps(value, separators=None if " " in old else (",", ":"))]
+        return [str(value)]
 
 
 def _written(flag: str, texts: Sequence[str], form: Form) -> list[str]:

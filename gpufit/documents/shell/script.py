@@ -16,7 +16,8 @@ from gpufit.core.errors import GpufitError
 from gpufit.core.text import sentence
 from gpufit.documents.parsed import Interpreted
 from gpufit.documents.shell.commands.choice import training_command
-from gpufit.documents.shell.commands.command import Command, Neighbours
+from gpufit.documents.shell.commands.command import Command
+from gpufit.documents.shell.commands.neighbours import Neighbours
 from gpufit.documents.shell.editing import CommandEditor
 from gpufit.documents.shell.interpreter import Interpreter
 from gpufit.documents.text import line_end, line_number, splice, split_lines
@@ -49,7 +50,7 @@ class Script(Interpreted):
         self.program = replace(
             program,
             doubts=[*program.doubts, *self._lost_flags()],
-            assumptions=self._assumptions(),
+            assumptions=[*program.assumptions, *self._assumptions()],
         )
 
     def _training_command(self) -> Command:
@@ -113,8 +114,7 @@ class Script(Interpreted):
             return argument.form != "--no-switch" or bool(
                 command.parts.framework or command.takes_booleans
             )
-        is_defined = key[0] in command.options.options or key[0] in command.launching.defaults
-        return is_defined or not command.options.is_complete or command.composition is not None
+        return command.takes_new(key)
 
     def reparse(self, text: str) -> Script:
         """Lines that were added above the command may have moved it."""

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import takewhile
+from itertools import islice, takewhile
 from typing import Literal
 
 from gpufit.documents.python.options import Option
@@ -23,6 +23,8 @@ _ASSIGNMENT = re.compile(r"\+{0,2}([A-Za-z_][\w./@-]*)=")
 _YACS_KEY = re.compile(r"[A-Z_]+(\.[A-Z_0-9]+)+")
 # What follows one of these is a list of settings, not its value.
 _OVERRIDES = re.compile(r"--(cfg[-_])?(opts|options|overrides?|set|force_yml|hparams)")
+# Switches of kohya and of Transformers that are named so, and negate no other.
+_OWN_NEGATIONS = ("--no_half_vae", "--no_metadata", "--no_token_padding", "--no_cuda")
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 _WHOLE = re.compile(r"-?(0|[1-9][0-9]{0,30})")
 _DECIMAL = re.compile(r"-?([0-9]+\.[0-9]*|\.[0-9]+|[0-9]+(?=[eE]))([eE][-+]?[0-9]{1,2})?")
@@ -51,13 +53,16 @@ def is_flag(word: Word) -> bool:
     return bool(_FLAG.match(word.text)) and word.known_start.startswith("-")
 
 
-def read_arguments(words: Sequence[Word], options: Mapping[str, Option]) -> Arguments:
+def read_arguments(
+    words: Sequence[Word], options: Mapping[str, Option], takes_lists: bool = True
+) -> Arguments:
     """`options` are the program's own, as far as they are known."""
     found, at = Arguments(), 0
     while at < len(words):
         word = words[at]
         if is_flag(word):
-            argument = _flagged(word, _until_flag(words, at + 1), options)
+            following = islice(_until_flag(words, at + 1), None if takes_lists else 1)
+            argument = _flagged(word, following, options)
         elif assigned := _ASSIGNMENT.match(word.known_start):
             value = word.cut(assigned.end())
             argument = Argument(
@@ -97,7 +102,7 @@ def _flagged(
         return None
     if values:
         return Argument(key_of(name), value_of(values), "--flag value", [word, *values], values)
-    if re.match("--no[-_]", flag):
+    if re.match("--no[-_]", flag) and flag not in _OWN_NEGATIONS and not option:
         return Argument(key_of(flag[5:].replace("-", "_")), False, "--no-switch", [word])
     return Argument(key_of(name), True, "--switch", [word])
 
@@ -118,13 +123,18 @@ def _values(following: Iterator[Word]) -> list[Word]:
         return [first] if first and not first.text else []
     if value_of([first]) in (True, False) and not first.text.isdecimal():
         return [first]
-    is_number = type(value_of([first])) in (int, float)
 
     def is_item(word: Word) -> bool:
-        is_alike = is_number == (type(value_of([word])) in (int, float))
+        is_alike = _kind(word) == _kind(first)
         return is_alike and bool(word.known_start.strip()) and not _is_setting(word)
 
     return [first, *takewhile(is_item, following)]
+
+
+def _kind(word: Word) -> str:
+    if type(value_of([word])) in (int, float):
+        return "number"
+    return "config" if CONFIG_FILE.fullmatch(word.text) else "text"
 
 
 def _is_setting(word: Word) -> bool:

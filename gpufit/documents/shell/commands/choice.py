@@ -7,8 +7,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from gpufit.core.errors import GpufitError
-from gpufit.documents.shell.commands.command import Command, Neighbours
+from gpufit.documents.shell.commands.command import Command
 from gpufit.documents.shell.commands.launchers import parts_of
+from gpufit.documents.shell.commands.neighbours import Neighbours
 from gpufit.documents.shell.interpreter import Invocation
 from gpufit.documents.shell.words import Word, unknown
 

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gpufit.core.doubts import Doubt
 from gpufit.core.folders import find_file
 from gpufit.documents.program import Program
-from gpufit.documents.python.options import ScriptOptions, script_options
-from gpufit.documents.shell.commands import processes
+from gpufit.documents.python.options import ScriptOptions
 from gpufit.documents.shell.commands.arguments import (
     CONFIG_FILE,
     Argument,
@@ -22,13 +21,21 @@ from gpufit.documents.shell.commands.arguments import (
     value_of,
 )
 from gpufit.documents.shell.commands.frameworks import Framework
+from gpufit.documents.shell.commands.launch_options import (
+    LaunchOptions,
+    is_handed_on,
+    read_launch_options,
+)
 from gpufit.documents.shell.commands.launchers import Parts
+from gpufit.documents.shell.commands.neighbours import Neighbours
+from gpufit.documents.shell.commands.processes import launch_of
+from gpufit.documents.shell.commands.source import ScriptSource
 from gpufit.documents.shell.interpreter import Invocation
 from gpufit.documents.shell.words import Word
-from gpufit.documents.values import Computed, KeyPath, merged_over, nested
+from gpufit.documents.values import Computed, KeyPath, dotted, holds, merged_over, nested
 
 if TYPE_CHECKING:
-    from gpufit.documents.hydra import App, Composition
+    from gpufit.documents.hydra import Composition
 
 POSITIONAL_CONFIG = "config"
 _CONFIG_FLAG = re.compile(
@@ -43,23 +50,17 @@ _BATCH = re.compile(
     re.I,
 )
 _METHOD = re.compile(r"(?<![a-z])(dpo|kto|orpo|cpo|grpo|reward)(?![a-z])")
-
-
-class Neighbours:
-    """The files around a script. Each is read once, however often the script is."""
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.options_of = cache(script_options)
-        self.app_of = cache(_hydra_app)
-
-
-def _hydra_app(script: Path, flags: tuple[tuple[str, str], ...]) -> App | None:
-    if b"hydra" not in script.read_bytes():
-        return None
-    from gpufit.documents.hydra import find_app  # slow to import, so only when needed
-
-    return find_app(script, dict(flags))
+_OTHER_METHOD = re.compile(r"(?<![a-z])(ppo|rloo|rlhf|rm|gkd|kd|distil[a-z]*|simpo)(?![a-z])")
+# argparse takes the start of a flag for the flag. These many letters tell each from all others.
+_TRAINER_SIZES = {
+    "per_device_t": "per_device_train_batch_size",
+    "per_device_e": "per_device_eval_batch_size",
+    "gradient_a": "gradient_accumulation_steps",
+}
+_ACCELERATES_OWN_FILE = (
+    "Accelerate has no default config file (from `accelerate config`). If it has, name that file "
+    "with --config_file."
+)
 
 
 @dataclass(frozen=True)
@@ -86,9 +87,17 @@ class Command:
         return found or ScriptOptions({}, is_complete=False)
 
     @cached_property
+    def source(self) -> ScriptSource:
+        """The scripts that are known by their names need no reading."""
+        if not self.script or self.parts.framework:
+            return ScriptSource()
+        flags = {str(one.key[0]) for one in self.given.settings} | self.options.options.keys()
+        return self.neighbours.source_of(self.script, frozenset(flags))
+
+    @cached_property
     def given(self) -> Arguments:
         """The program's own words. One without a flag may be its config file."""
-        given = read_arguments(self.parts.words, self.options.options)
+        given = read_arguments(self.parts.words, self.options.options, self.framework.takes_lists)
         files = [word for word in given.others if CONFIG_FILE.fullmatch(word.text)]
         name = POSITIONAL_CONFIG if files else self.framework.positional
         for word in (files or given.others)[:1] if name else ():
@@ -99,20 +108,38 @@ class Command:
         return given
 
     def _is_for_launcher(self, argument: Argument) -> bool:
-        is_shared = self.framework.has_launcher and argument.form != "key=value"
-        return is_shared and argument.key[0] in processes.OPTIONS
+        return argument.form != "key=value" and is_handed_on(self.parts, argument.key[0])
+
+    def _data_in(self, name: str) -> Mapping[str, Any] | None:
+        path = self.find(name)
+        return self.neighbours.document_of(path).data if path else None
+
+    def _settings_in(self, flag: Argument) -> Mapping[str, Any]:
+        name = str(flag.value)
+        return self.neighbours.settings_in(name, self.find(name))
+
+    @property
+    def _config_flags(self) -> list[Argument]:
+        return [one for one in self.given.settings if one.flag == "--config"]
 
     @cached_property
-    def launching(self) -> processes.Launching:
-        options = read_arguments(self.parts.launcher_words[1:], {}).settings
-        options += filter(self._is_for_launcher, self.given.settings)
-        inline = [word for word in self.parts.wrappers if re.match(r"\w+=", word.known_start)]
-        names = [word.text.partition("=")[0] for word in inline]
-        environment = {
-            name: word.cut(len(name) + 1) for name, word in zip(names, inline, strict=True)
+    def launch_options(self) -> LaunchOptions:
+        flags = read_arguments(self.parts.launcher_words[1:], {}).settings
+        flags += filter(self._is_for_launcher, self.given.settings)
+        inline = {
+            assigned[1]: word.cut(assigned.end())
+            for word in self.parts.wrappers
+            if (assigned := re.match(r"(\w+)=", word.known_start))
         }
-        environment = {**self.invocation.environment, **environment}
-        return processes.read_launching(self.parts, options, environment, self.find)
+        # TRL hands the launcher what its config file holds beyond the script's settings.
+        files = self._config_flags if "trl" in self.framework.takes_options_of else []
+        return read_launch_options(
+            self.parts,
+            flags,
+            {**self.invocation.environment, **inline},
+            self._settings_in(files[0]) if files else {},
+            self._data_in,
+        )
 
     @cached_property
     def composition(self) -> Composition | None:
@@ -138,16 +165,43 @@ class Command:
         if self.composition:
             keys = self.composition.keys
             return [replace(self._overrides[at], key=key) for key, at in keys.items()]
-        return [argument for argument in self.given.settings if not self._is_for_launcher(argument)]
+        return [
+            replace(argument, key=self._full_key(argument))
+            for argument in self._not_overruled()
+            if not self._is_for_launcher(argument)
+        ]
+
+    def _full_key(self, argument: Argument) -> KeyPath:
+        name = dotted(argument.key)
+        if name in self.framework.components and argument.form == "key=value":
+            return name, "_component_"
+        for start, size in _TRAINER_SIZES.items():
+            if name.startswith(start) and size.startswith(name) and self.has_trainer_flags:
+                return (size,)
+        return argument.key
+
+    def _not_overruled(self) -> list[Argument]:
+        """The arguments, without those whose key a config file sets after them."""
+        # jsonargparse, which is also behind Lightning's `fit`, goes from left to right.
+        is_fit = any(word.text == "fit" for word in self.given.others[:1])
+        goes_in_order = is_fit or self.framework.parser == "jsonargparse"
+        last = self._config_flags if self.framework.config_beats_flags else []
+        later, kept = [self._settings_in(flag) for flag in last], []
+        for argument in reversed(self.given.settings):
+            if not any(holds(settings, argument.key) for settings in later):
+                kept.append(argument)
+            if goes_in_order and argument.flag == "--config":
+                later.append(self._settings_in(argument))
+        return kept[::-1]
 
     def argument_at(self, key: KeyPath) -> Argument | None:
         """The last argument that gives the key its value, or a value that holds it."""
-        arguments = reversed([*self.launching.arguments, *self.settings])
+        arguments = reversed([*self.launch_options.arguments, *self.settings])
         return next((one for one in arguments if key[: len(one.key)] == one.key), None)
 
     @cached_property
     def data(self) -> dict[str, Any]:
-        launch = nested((one.key, one.value) for one in self.launching.arguments)
+        launch = nested((one.key, one.value) for one in self.launch_options.arguments)
         if self.composition:
             return merged_over(launch, self.composition.data)
         return merged_over(launch, nested((one.key, one.value) for one in self.settings))
@@ -162,79 +216,120 @@ class Command:
     def config_file(self) -> Argument | None:
         files = [one for one in self.settings if _names_a_config(one)]
         named = [one for one in files if _CONFIG_FLAG.fullmatch(str(one.key[0]))]
-        if (
-            not named and not self.batch and not self.takes_booleans
-        ):  # it may leave all to DeepSpeed
+        if not (named or self.batch or self.takes_booleans):  # it may leave all to DeepSpeed
             named = [one for one in files if one.key[0] in _DEEPSPEED_FLAGS]
         if not named and self.framework.form == "key=value":  # torchtune has configs of its own
             named = [one for one in self.settings if one.key == ("config",)]
-        return None if self.composition else next(iter(named), None)
+        # Of a flag that is given twice, the later one is read.
+        return self.argument_at(named[0].key) if named and not self.composition else None
 
-    @property
-    def takes_booleans(self) -> bool:
-        """Whether `--flag False` is understood, as by the parsers of Transformers and LitGPT."""
+    @cached_property
+    def has_trainer_flags(self) -> bool:
+        """Whether Transformers' own parser reads the flags, as far as can be told."""
+        if self.parts.framework:
+            return self.framework.parser == "HfArgumentParser"
+        if self.source.parses_trainer_flags is not None:
+            return self.source.parses_trainer_flags
         if self.options.is_complete or "no_trainer" in self.parts.name:
             return False
         names = {"per_device_train_batch_size", "model_name_or_path"}
-        is_named = any(one.key[0] in names for one in self.settings)
-        return is_named or self.framework.dialect is not None
+        return any(one.key[0] in names for one in self.given.settings)
+
+    @property
+    def takes_booleans(self) -> bool:
+        """Whether `--flag False` is understood."""
+        return self.has_trainer_flags or self.framework.parser in ("jsonargparse", "fire")
+
+    def takes_new(self, key: KeyPath) -> bool:
+        """Whether the program would act on a setting that the command does not have yet."""
+        name = key[0]
+        if self.composition or name in self.options.options or name in self.program.defaults:
+            return True
+        is_closed = self.options.is_complete or self.source.parses_trainer_flags is False
+        return not is_closed and name not in self.source.ignored
 
     @property
     def unread(self) -> list[Word]:
         """The words that are no setting, and that no edit may touch."""
-        read = {
-            id(word) for one in [*self.launching.arguments, *self.settings] for word in one.words
-        }
-        inline = tuple(f"{name}=" for name in self.launching.launch.keys)
+        arguments = [*self.launch_options.arguments, *self.settings]
+        read = {id(word) for one in arguments for word in one.words}
+        inline = tuple(f"{name}=" for name in self.program.launch.keys)
         words = [word for word in self.invocation.words if id(word) not in read]
         return [word for word in words if not word.text.startswith(inline)]
 
     @cached_property
     def program(self) -> Program:
-        facts, method = {**self.framework.facts}, _METHOD.search(self.parts.name.lower())
-        if method and "trainer" not in facts:
-            facts["trainer"] = method[1]
-        options = self.options.options.items()
-        own = {name: one.default for name, one in options if one.flags and one.default is not None}
+        method = _METHOD.search(self.parts.name.lower())
+        by_name = {"trainer": method[1]} if method else {}
+        options = self.launch_options
+        is_open = self.parts.launcher == "accelerate" and not options.get("--config_file")
         return Program(
             framework=self._dialect,
-            facts=facts,
-            doubts=[*self.launching.doubts, *self._doubts()],
-            launch=replace(
-                self.launching.launch, per_model=processes.processes_per_model(self.settings)
-            ),
-            defaults={**self.launching.defaults, **self.framework.defaults, **own},
+            facts={**by_name, **self.source.facts, **self.framework.facts},
+            assumptions=[_ACCELERATES_OWN_FILE] if is_open else [],
+            doubts=[*options.doubts, *self.source.doubts, *self._doubts()],
+            launch=launch_of(self.parts, options, self.settings),
+            defaults={**options.defaults, **self.framework.defaults, **self._script_defaults},
             config_key=str(self.config_file.key[0]) if self.config_file else None,
             takes_new_keys=bool(self.batch) and self.framework.takes_new_keys,
+            batch_warnings=self._batch_warnings(),
             words=[word.text for word in self.invocation.words],
             is_runnable=True,
             folder=self.invocation.folder,
         )
 
     @property
+    def _script_defaults(self) -> dict[str, object]:
+        """A default is changed by a new flag, which a Trainer's script refuses beside a file."""
+        options = self.options.options.items()
+        own = {name: one.default for name, one in options if one.flags and one.default is not None}
+        return own if self.config_file else {**self.source.defaults, **own}
+
+    @property
     def _dialect(self) -> str | None:
         if self.composition:
             return "hydra"
         # These borrow the Trainer's names, but have neither its other options nor its defaults.
-        has_own_loop = "no_trainer" in self.parts.name
-        return "generic" if has_own_loop else self.framework.dialect
+        if "no_trainer" in self.parts.name:
+            return "generic"
+        # Under another name, such as the old per_gpu_train_batch_size, the batch is searched for.
+        key = self.batch.key if self.batch else None
+        has_usual_batch = key == ("per_device_train_batch_size",) or not (key or self.config_file)
+        return self.framework.dialect or (self.source.dialect if has_usual_batch else None)
+
+    def _batch_warnings(self) -> list[str]:
+        keys = (one.key for one in self.settings if self.config_file)
+        return [
+            f"{dotted(key)} sets an item of a list, so that list is not read. If it counts "
+            "iterations, scale them with the batch."
+            for key in keys
+            if any(str(part).isdecimal() for part in key)
+        ]
 
     def _doubts(self) -> Sequence[Doubt]:
-        hidden = [word.text for word in self.given.others if not word.known_start and word.text]
-        doubts = [
-            Doubt(
-                f"The command also passes {text[:80]}, which may hold settings. Only a run can "
-                "tell: add --virtual.",
-                "either",
-            )
-            for text in hidden
+        others = self.given.others
+        messages = [
+            f"The command also passes {word.text[:80]}, which may hold settings. Only a run can "
+            "tell: add --virtual."
+            for word in others
+            if word.text and not word.known_start
         ]
+        if self.framework.components:
+            removals = [word.text[:80] for word in others if word.text.startswith("~")]
+            messages += [f"The removal of a key by {text} is not modelled." for text in removals]
+        for flag in self._config_flags[:-1]:
+            messages.append(f"Only the last --config is read, and not {flag.value}.")
         if self.framework.unmodelled:
-            doubts.append(Doubt(f"{self.framework.unmodelled} is not modelled.", "either"))
+            messages.append(f"{self.framework.unmodelled} is not modelled.")
+        if not self.source.dialect and (method := _OTHER_METHOD.search(self.parts.name.lower())):
+            messages.append(
+                f'The "{method[1]}" in the script\'s name suggests a method that is not modelled. '
+                "--virtual would show it."
+            )
         if self.composition and self.composition.missing:
             missing = ", ".join(self.composition.missing)
-            doubts.append(Doubt(f"These Hydra configs were not found: {missing}.", "either"))
-        return doubts
+            messages.append(f"These Hydra configs were not found: {missing}.")
+        return [Doubt(message, "either") for message in messages]
 
 
 def _names_a_config(argument: Argument) -> bool:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Literal
 
 from gpufit.documents.shell.commands.arguments import Form
 from gpufit.documents.shell.words import Word
@@ -14,26 +15,59 @@ class Framework:
     dialect: str | None = None  # None where the settings themselves show it
     facts: Mapping[str, object] = field(default_factory=dict)
     defaults: Mapping[str, object] = field(default_factory=dict)
+    unmodelled: str | None = None  # a method that it trains by
+
+    # How its parser reads.
     form: Form = "--flag value"  # of a new setting
+    parser: Literal["HfArgumentParser", "jsonargparse", "click", "fire"] | None = None
     positional: str | None = None  # the setting that a word without a flag gives
     takes_new_keys: bool = True  # or else they go into its config file
-    has_launcher: bool = False  # it takes a launcher's options among its own
-    uses_every_gpu: bool = False
-    unmodelled: str | None = None  # a method that it trains by
+    takes_lists: bool = True  # a flag may have several words
+    config_beats_flags: bool = False  # the file of --config, wherever that stands
+    components: Collection[str] = ()  # the blocks for which `block=a.b` sets `_component_`
+
+    # How it starts its processes.
+    launcher: str | None = None
+    takes_options_of: Collection[str] = ()  # the launchers whose options stand among its own
+    variables: Sequence[str] = ()  # that it reads in their place
 
 
 Found = tuple[Framework, Sequence[Word]] | None  # with the words that are left; None: no training
 
-_TRL = Framework("trl", has_launcher=True)
+_TORCHRUN_VARIABLES = ("NPROC_PER_NODE", "NNODES", "NODE_RANK", "MASTER_ADDR")
+_TRL_SCRIPT = Framework("trl", parser="HfArgumentParser")
+_TRL = replace(
+    _TRL_SCRIPT, launcher="accelerate", takes_options_of=("trl", "accelerate", "torchrun")
+)
 _TRL_TRAINERS = {"rloo": "grpo"} | {
     name: name for name in "sft dpo kto orpo cpo reward grpo".split()
 }
-_LLAMAFACTORY = Framework(uses_every_gpu=True)
-_AXOLOTL = Framework(takes_new_keys=False, has_launcher=True, uses_every_gpu=True)
-_LITGPT = Framework("litgpt", positional="checkpoint_dir")
+_LLAMAFACTORY = Framework(
+    parser="HfArgumentParser",
+    launcher="llamafactory",
+    variables=(*_TORCHRUN_VARIABLES, "FORCE_TORCHRUN"),
+)
+_AXOLOTL_MODULE = Framework(parser="fire", takes_new_keys=False, takes_lists=False)
+_AXOLOTL = replace(
+    _AXOLOTL_MODULE,
+    parser="click",
+    launcher="accelerate",
+    takes_options_of=("axolotl", "accelerate", "torchrun"),
+)
+_TORCHTUNE = Framework(
+    form="key=value",
+    takes_lists=False,
+    components="model tokenizer dataset optimizer loss lr_scheduler checkpointer".split(),
+    takes_options_of=("torchrun",),
+)
+_LITGPT = Framework("litgpt", parser="jsonargparse", positional="checkpoint_dir", takes_lists=False)
 _LITGPT_WITH_LORA = replace(_LITGPT, defaults={"lora_r": 8})  # from its finetune/lora.py
 _LITGPT_WITH_ADAPTER = replace(_LITGPT, unmodelled="LLaMA-Adapter")
-_SWIFT = Framework("swift")
+_SWIFT_MODULE = Framework("swift", parser="HfArgumentParser")
+# Release 3 puts the file of --config after the flags. Release 4 takes it first, with no flag.
+_SWIFT = replace(
+    _SWIFT_MODULE, config_beats_flags=True, launcher="swift", variables=_TORCHRUN_VARIABLES
+)
 
 
 def _subcommands(table: Mapping[str, Framework]) -> Callable[[Sequence[Word]], Found]:
@@ -60,10 +94,11 @@ def _yolo(words: Sequence[Word]) -> Found:
 FRAMEWORKS: Mapping[str, Callable[[Sequence[Word]], Found]] = {
     "trl": _subcommands(
         {name: replace(_TRL, facts={"trainer": kind}) for name, kind in _TRL_TRAINERS.items()}
+        | {"distillation": replace(_TRL, facts={"trainer": "sft"}, unmodelled="Distillation")}
     ),
     **dict.fromkeys(["llamafactory-cli", "lmf"], _subcommands({"train": _LLAMAFACTORY})),
     "axolotl": _subcommands({"train": _AXOLOTL}),
-    "tune": _subcommands({"run": Framework(form="key=value", has_launcher=True)}),
+    "tune": _subcommands({"run": _TORCHTUNE}),
     "litgpt": _subcommands(
         {
             **dict.fromkeys(["finetune", "finetune_lora", "finetune lora"], _LITGPT_WITH_LORA),
@@ -78,17 +113,17 @@ FRAMEWORKS: Mapping[str, Callable[[Sequence[Word]], Found]] = {
 
 
 def _example(task: str) -> Framework:
-    return Framework("transformers", {"task": task})
+    return Framework("transformers", {"task": task}, parser="HfArgumentParser")
 
 
 # Modules and scripts whose names are well known.
 MODULES: Mapping[str, Framework] = {
-    "axolotl.cli.train": replace(_AXOLOTL, has_launcher=False, uses_every_gpu=False),
+    "axolotl.cli.train": _AXOLOTL_MODULE,
     **{
-        f"trl.scripts.{name}": Framework("trl", {"trainer": kind})
+        f"trl.scripts.{name}": replace(_TRL_SCRIPT, facts={"trainer": kind})
         for name, kind in _TRL_TRAINERS.items()
     },
-    "swift.cli.sft": _SWIFT,
+    **dict.fromkeys(["swift.cli.sft", "swift.cli.pt", "swift.cli.rlhf"], _SWIFT_MODULE),
     "run_clm.py": _example("causal-lm"),
     "run_mlm.py": _example("masked-lm"),
     **dict.fromkeys(["run_summarization.py", "run_translation.py"], _example("seq2seq")),

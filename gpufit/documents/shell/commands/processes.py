@@ -1,28 +1,19 @@
-"""What a launcher adds to a run: its number of processes, and Accelerate's own settings."""
+"""How many processes a command starts, and the changes after which it starts one."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
 from math import prod
-from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-from gpufit.core.doubts import Doubt
-from gpufit.documents.document import read_document
 from gpufit.documents.program import Launch
-from gpufit.documents.shell.commands.arguments import Argument, value_of
+from gpufit.documents.shell.commands.arguments import Argument
+from gpufit.documents.shell.commands.launch_options import DEEPSPEED_FILE, VISIBLE, LaunchOptions
 from gpufit.documents.shell.commands.launchers import Parts
-from gpufit.documents.shell.words import Word
 from gpufit.documents.values import REMOVE
 
-_COUNTS = "--nproc_per_node --nnodes --num_gpus --num_nodes --num_processes NPROC_PER_NODE NNODES"
-# The launchers' options that matter here. In a command's data they keep their dashes.
-OPTIONS = """nproc_per_node nnodes num_gpus num_nodes include num_processes num_machines multi_gpu
-mixed_precision config_file accelerate_config""".split()
-_ACCELERATE_OPTIONS = """gradient_accumulation_steps use_deepspeed use_fsdp zero_stage
-deepspeed_config_file offload_optimizer_device offload_param_device dynamo_backend""".split()
+_SCHEDULERS = ("srun", "mpirun", "mpiexec", "horovodrun")
 # Options that spread one copy of the model over several GPUs, and those whose sizes multiply.
 _SPLITS = re.compile(
     r"(^|_)[tpc]p(_size)?$|(tensor|pipe|pipeline|model|context|sequence)_parallel_(size|degree|dim)$"
@@ -30,143 +21,166 @@ _SPLITS = re.compile(
 _USUAL_SPLIT = re.compile(
     r"[tpc]p(_size)?|((tensor|pipe|pipeline|context|sequence)_)?(model_)?parallel_[a-z]+"
 )
-_VISIBLE = "CUDA_VISIBLE_DEVICES"
-# A Trainer has the same file under this key.
-DEEPSPEED_FILE = "deepspeed"
 
 
-@dataclass
-class Launching:
-    arguments: list[Argument] = field(default_factory=list)
-    defaults: dict[str, Any] = field(default_factory=dict)  # from an Accelerate config file
-    launch: Launch = field(default_factory=Launch)
-    doubts: list[Doubt] = field(default_factory=list)
-
-    def get(self, key: str) -> Any:
-        given = [argument.value for argument in self.arguments if argument.key == (key,)]
-        return given[-1] if given else self.defaults.get(key)
+class _Start(NamedTuple):
+    factors: Sequence[object]  # of the number of processes. Any but a whole number leaves it open
+    on_one_gpu: Mapping[str, object]
+    is_always_distributed: bool = False
 
 
-def read_launching(
-    parts: Parts,
-    options: Sequence[Argument],
-    environment: Mapping[str, Word],
-    find: Callable[[str], Path | None],
-) -> Launching:
-    """`options` are those that were given to the launcher."""
-    names = [*OPTIONS, *(_ACCELERATE_OPTIONS if parts.launcher == "accelerate" else ())]
-    found = Launching([_as_launch_key(option) for option in options if option.key[0] in names])
-    framework = parts.framework
-    if (
-        framework
-        and not parts.launcher
-        and (framework.uses_every_gpu or framework.dialect == "swift")
-    ):
-        found.arguments += _variables(environment, "NPROC_PER_NODE", "NNODES")
-    if name := found.get("--config_file") or found.get("--accelerate_config"):
-        _read_accelerate_file(found, str(name), find(str(name)))
-    _note_engines(found)
-    counts = {key: found.get(key) for key in _COUNTS.split() if found.get(key) is not None}
-    on_one_gpu: dict[str, object] = dict.fromkeys(counts, 1)
-    takes_all = parts.launcher in ("deepspeed", "accelerate") or (
-        framework and framework.uses_every_gpu
-    )
-    if found.get("--include"):
-        counts["--include"], on_one_gpu["--include"] = (
-            _listed(found.get("--include")),
-            "localhost:0",
-        )
-    elif takes_all and counts.keys() <= {"--num_nodes", "NNODES"}:
-        found.arguments += _variables(environment, _VISIBLE)
-        counts[_VISIBLE] = _listed(found.get(_VISIBLE))
-        on_one_gpu |= {_VISIBLE: 0} if counts[_VISIBLE] else {}
-    if found.get("--multi_gpu"):
-        on_one_gpu["--multi_gpu"] = REMOVE
-    if found.get("--num_machines"):
-        on_one_gpu["--num_machines"] = 1
-    is_known = all(type(count) is int and 0 < count < 10**6 for count in counts.values())
-    is_hidden = not counts and _may_start_several(parts)
-    keys = {str(argument.key[0]) for argument in found.arguments} | found.defaults.keys()
+def launch_of(parts: Parts, options: LaunchOptions, settings: Sequence[Argument]) -> Launch:
+    launcher = _launcher(parts, options)
+    start = _STARTS.get(launcher or "", _one_process)(options)
+    is_known = all(map(_is_count, start.factors))
+    is_hidden = not start.on_one_gpu.keys() - {VISIBLE} and _may_start_several(parts)
+    keys = {str(argument.key[0]) for argument in options.arguments} | options.defaults.keys()
     steps = "--gradient_accumulation_steps"
-    found.launch = Launch(
+    return Launch(
         frozenset(keys - {DEEPSPEED_FILE}),
-        prod(counts.values()) if is_known and not is_hidden else None,
-        on_one_gpu=on_one_gpu,
-        accumulation_key=steps if type(found.get(steps)) is int else None,
-    )
-    return found
-
-
-def processes_per_model(settings: Sequence[Argument]) -> int | None:
-    sizes = {str(one.key[-1]): one.value for one in settings if not isinstance(one.value, bool)}
-    splits = {name: size for name, size in sizes.items() if _SPLITS.search(name) and size != 1}
-    splits = {
-        name: size for name, size in splits.items() if not name.startswith(("expert", "virtual"))
-    }
-    usual = [size for name, size in splits.items() if _USUAL_SPLIT.fullmatch(name)]
-    counts = [size for size in usual if isinstance(size, int) and 0 < size < 10**6]
-    return prod(counts) if len(counts) == len(splits) else None
-
-
-def _as_launch_key(option: Argument) -> Argument:
-    name = option.key[0]
-    return replace(
-        option, key=(DEEPSPEED_FILE if name == "deepspeed_config_file" else f"--{name}",)
+        _product(start.factors) if is_known and not is_hidden else None,
+        _processes_per_model(settings),
+        start.on_one_gpu,
+        steps if type(options.get(steps)) is int else None,
+        start.is_always_distributed,
     )
 
 
-def _variables(environment: Mapping[str, Word], *names: str) -> list[Argument]:
-    values = {name: environment[name] for name in names if name in environment}
-    return [
-        Argument((name,), value_of([word]), "value", [word], [word])
-        for name, word in values.items()
-    ]
+def _launcher(parts: Parts, options: LaunchOptions) -> str | None:
+    """The one in the command, or else the one that a framework's own command starts."""
+    if parts.launcher or not parts.framework:
+        return parts.launcher
+    if chosen := options.get("--launcher"):
+        return str(chosen)
+    has_count = options.get("--nproc_per_node") or options.get("--nnodes")
+    return "torchrun" if has_count else parts.framework.launcher
+
+
+def _one_process(options: LaunchOptions) -> _Start:
+    return _Start([], _one_visible(options))
+
+
+def _torchrun(options: LaunchOptions) -> _Start:
+    each, nodes = options.get("--nproc_per_node") or 1, options.get("--nnodes") or 1
+    changes = _given(options, {"--nproc_per_node": 1, "--nnodes": 1})
+    if nodes != 1:
+        changes |= _on_first_node(options, "--node_rank", "--master_addr", "--rdzv_endpoint")
+    return _Start([_visible(options) if each in ("gpu", "auto") else each, nodes], changes, True)
+
+
+def _deepspeed(options: LaunchOptions) -> _Start:
+    changes = _given(
+        options,
+        {
+            "--num_gpus": 1,
+            "--num_nodes": 1,
+            "--include": "localhost:0",
+            "--exclude": REMOVE,
+            "--hostfile": REMOVE,
+        },
+    )
+    if slots := options.get("--include"):
+        return _Start([_listed(slots)], changes, True)
+    nodes = options.get("--num_nodes") or (None if options.get("--hostfile") else 1)
+    if each := options.get("--num_gpus"):
+        return _Start([each, nodes], changes, True)
+    each = None if options.get("--exclude") else _visible(options)
+    return _Start([each, nodes], changes | _one_visible(options), True)
+
+
+def _accelerate(options: LaunchOptions) -> _Start:
+    if options.has_accelerate_file and not options.engine:  # it then ignores num_processes
+        return _one_process(options)
+    changes = _given(options, {"--num_processes": 1, "--num_machines": 1, "--multi_gpu": REMOVE})
+    ids = _listed(options.get("--gpu_ids"))
+    if ids and ids > 1:  # with a file for several GPUs it refuses a single id
+        changes["--gpu_ids"] = "all" if options.file_engine else 0
+    count = options.get("--num_processes") or ids or _visible(options)
+    is_distributed = options.file_engine is not None or options.engine not in (None, "multi_gpu")
+    return _Start([count], changes | _one_visible(options), is_distributed)
+
+
+def _by_variables(options: LaunchOptions, each: object, is_distributed: bool) -> _Start:
+    nodes = options.get("NNODES") or 1
+    changes = _given(options, {"NPROC_PER_NODE": 1, "NNODES": 1}) | _one_visible(options)
+    if nodes != 1:
+        changes |= _on_first_node(options, "NODE_RANK", "MASTER_ADDR")
+    return _Start([options.get("NPROC_PER_NODE") or each, nodes], changes, is_distributed)
+
+
+def _llamafactory(options: LaunchOptions) -> _Start:
+    """It starts torchrun if it sees several GPUs, or is forced to."""
+    is_forced = str(options.get("FORCE_TORCHRUN")).lower() in ("1", "true", "y")
+    if _visible(options) == 1 and not is_forced:
+        return _one_process(options)
+    return _by_variables(options, _visible(options), is_forced)
+
+
+def _swift(options: LaunchOptions) -> _Start:
+    return _by_variables(options, 1, bool(options.get("NPROC_PER_NODE") or options.get("NNODES")))
+
+
+_STARTS: Mapping[str, Callable[[LaunchOptions], _Start]] = {
+    "torchrun": _torchrun,
+    "deepspeed": _deepspeed,
+    "accelerate": _accelerate,
+    "llamafactory": _llamafactory,
+    "swift": _swift,
+}
+
+
+def _given(options: LaunchOptions, changes: Mapping[str, object]) -> dict[str, object]:
+    return {key: value for key, value in changes.items() if options.get(key) is not None}
+
+
+def _on_first_node(options: LaunchOptions, rank: str, *addresses: str) -> dict[str, object]:
+    """Alone, any other node would wait for the first. What a scheduler fills in can stay."""
+    changes: dict[str, object] = {rank: 0} if type(options.get(rank)) is int else {}
+    for key in addresses:
+        if isinstance(address := options.get(key), str):
+            changes[key] = re.sub(r"^[^:]*", "localhost", address)
+    return changes
+
+
+def _visible(options: LaunchOptions) -> int | None:
+    return _listed(options.get(VISIBLE))
+
+
+def _one_visible(options: LaunchOptions) -> dict[str, object]:
+    """One process that sees several GPUs may use them all."""
+    return {VISIBLE: 0} if (_visible(options) or 1) > 1 else {}
 
 
 def _listed(devices: object) -> int | None:
     """The number of GPUs in `0,1`, or in DeepSpeed's `host:0,1@other:0,1`."""
     hosts = str(devices).split("@")
-    is_list = all(re.fullmatch(r"([\w.-]+:)?\d+(,\d+)*", host) for host in hosts)
+    is_list = all(re.fullmatch(r"([\w.-]+:)?\d+(, ?\d+)*", host) for host in hosts)
     return len(re.split("[,@]", str(devices))) if is_list else None
 
 
 def _may_start_several(parts: Parts) -> bool:
     """Whether the count may be in a variable that is unknown, or is up to a scheduler."""
-    is_scheduled = any(
-        word.text in ("srun", "mpirun", "mpiexec", "horovodrun") for word in parts.wrappers
-    )
     return (
-        is_scheduled
+        any(word.text in _SCHEDULERS for word in parts.wrappers)
         or parts.name.endswith(".sh")
         or not all(word.known_start for word in parts.launcher_words)
     )
 
 
-def _read_accelerate_file(found: Launching, name: str, path: Path | None) -> None:
-    if path is None:
-        message = f"The launcher's config {name} was not found, and may shard or offload the model."
-        found.doubts.append(Doubt(message, "either"))
-        return
-    stated = read_document(path).data
-    kind, engine = str(stated.get("distributed_type")), stated.get("deepspeed_config")
-    values = {**stated, **(engine if kind == "DEEPSPEED" and isinstance(engine, dict) else {})}
-    values |= {"use_deepspeed": kind == "DEEPSPEED", "use_fsdp": kind in ("FSDP", "MEGATRON_LM")}
-    if isinstance(compiler := stated.get("dynamo_config"), dict):
-        values |= compiler
-    for option in ("num_processes", "num_machines", "mixed_precision", *_ACCELERATE_OPTIONS):
-        key = DEEPSPEED_FILE if option == "deepspeed_config_file" else f"--{option}"
-        if value := values.get(option):
-            found.defaults[key] = value
+def _processes_per_model(settings: Sequence[Argument]) -> int | None:
+    sizes = {str(one.key[-1]): one.value for one in settings if not isinstance(one.value, bool)}
+    splits = {
+        name: size
+        for name, size in sizes.items()
+        if _SPLITS.search(name) and size != 1 and not name.startswith(("expert", "virtual"))
+    }
+    is_usual = all(_USUAL_SPLIT.fullmatch(name) and _is_count(n) for name, n in splits.items())
+    return _product(list(splits.values())) if is_usual else None
 
 
-def _note_engines(found: Launching) -> None:
-    if found.get("--use_fsdp"):
-        found.doubts.append(Doubt("FSDP (from Accelerate's settings) is not modelled.", "either"))
-    if str(found.get("--dynamo_backend")).lower() not in ("none", "no"):
-        message = "torch.compile (from Accelerate's settings) is not modelled."
-        found.doubts.append(Doubt(message, "either"))
-    if found.get("--use_deepspeed") and not found.get(DEEPSPEED_FILE):
-        zero = {"stage": found.get("--zero_stage") or 2}  # Accelerate's default
-        for part in ("offload_optimizer", "offload_param"):
-            zero[part] = found.get(f"--{part}_device") or "none"
-        found.defaults[DEEPSPEED_FILE] = {"zero_optimization": zero}
+def _is_count(value: object) -> bool:
+    return type(value) is int and 0 < value < 10**6
+
+
+def _product(counts: Sequence[object]) -> int:
+    return prod(count for count in counts if isinstance(count, int))
