@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any, overload
@@ -17,7 +18,7 @@ from gpufit.dialects.stages import stages_of
 from gpufit.estimation.evaluator import Progress, TraceEvaluator, tracing
 from gpufit.measure.options import TIMEOUT_SECONDS, VirtualOptions
 from gpufit.planning.project import project_choices
-from gpufit.planning.result import estimate_of
+from gpufit.planning.result import BELOW_THE_MESSAGE, estimate_of
 from gpufit.planning.stages import worst_of
 
 
@@ -57,7 +58,7 @@ def estimate(  # type: ignore[misc]  # it names the options
     choice = TargetOptions(target_vram, gpu, device, memory_fraction, error)
     options = VirtualOptions(online, num_gpus, timeout, models_dir, progress, virtual)
     words = [*map(str, config)] if isinstance(config, list | tuple) else [str(config)]
-    options.check_run(run, is_command=isinstance(config, list | tuple) and not virtual)
+    options.check_run(run)
     if virtual and not "".join(words[:1]).endswith(
         ".ipynb"
     ):  # so it need not be one that gpufit can read
@@ -87,7 +88,10 @@ def _of_config(
             estimate_of(stage, target, traces.assess_in_full(stage), stage.keys.overruled())
             for stage in placed
         ]
-        return worst_of(placed, results)
+        result = worst_of(placed, results)
+        if target.ran_out and result.verdict == "fits":
+            return replace(result, warnings=[BELOW_THE_MESSAGE, *result.warnings])
+        return result
 
     with tracing(options.progress) as estimator:
         if run is not None or options.runs_the_input:

@@ -85,16 +85,13 @@ def optimize(  # type: ignore[misc]  # it names the options
         search = replace(search, run=search.run or run)
         run, timeout = search.run, search.timeout
     virtual_options = VirtualOptions(online, num_gpus, timeout, models_dir, progress, virtual)
-    is_command, is_virtual = (
-        isinstance(config, list | tuple),
-        virtual or (run is not None and not search),
-    )
-    virtual_options.check_run(run, is_command)
+    is_virtual = virtual or (run is not None and not search)
+    virtual_options.check_run(run)
     if is_virtual and (strategy == "rules" or buckets or search):
         option = "--virtual" if virtual else "--run"
         other = "--search" if search else "--buckets" if buckets else "--strategy rules"
         raise GpufitError(f"{option} does not go with {other}", "Drop one.")
-    if is_command and output is not None:
+    if isinstance(config, list | tuple) and output is not None:
         raise GpufitError("a command is printed, and has no --output", "Drop it.")
     _check_options(strategy, batch_factor, grow, search, bool(buckets))
     project = project_choices(place_of(config))

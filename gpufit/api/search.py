@@ -59,7 +59,7 @@ def search(
     virtual_options = VirtualOptions(
         online, num_gpus, options.timeout, models_dir, progress, virtual
     )
-    virtual_options.check_run(options.run, setup.config.document.is_command)
+    virtual_options.check_run(options.run)
     if virtual and (bins or options.fastest or options.stage == "eval"):
         raise GpufitError(
             "--virtual goes with none of --buckets, --fastest and --stage eval", "Drop one."

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 import tempfile
 import traceback
@@ -15,6 +16,8 @@ from gpufit.core.text import quoted
 
 BUG = 70
 INTERRUPTED = 130
+
+_STARTS_A_COMMAND = re.compile(r"python[\d.]*|torchrun|accelerate|uv|\S+-cli|launch|train|sft")
 
 
 def report_failure(failure: BaseException, *, as_json: bool) -> int:
@@ -76,7 +79,9 @@ def _explain(failure: BaseException) -> tuple[GpufitError, int]:
     # A usage error. Its class is Click's or Typer's own, depending on Typer's release.
     if hasattr(failure, "format_message"):
         command = getattr(getattr(failure, "ctx", None), "command_path", "gpufit")
-        return GpufitError(failure.format_message(), f"See: {command} --help"), 2
+        is_unmarked = "--" not in sys.argv and any(map(_STARTS_A_COMMAND.fullmatch, sys.argv[2:]))
+        advice = "Put -- before a training command. " if is_unmarked else ""
+        return GpufitError(failure.format_message(), f"{advice}See: {command} --help"), 2
     message = f"a bug in gpufit ({type(failure).__name__}: {failure})"
     return GpufitError(message, f"Please report it{_log(failure)}."), BUG
 

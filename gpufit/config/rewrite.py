@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import count
 from pathlib import Path
 
 from gpufit.config.config import Config, Edits
@@ -31,8 +32,12 @@ def rewrite(config: Config, slug: str) -> Rewritten:
         if not _is_in_project(twin, main):  # a value in a file must not choose where gpufit writes
             twin = main.absolute().with_name(twin.name)
             prefix = f"{twin.parent}{os.sep}"
-        path = copy_path(twin, slug)
-        if path.is_file() and path.read_bytes() != edited.raw:  # it serves another config
+        if config.document.is_command:  # no record shows that an earlier copy may be replaced
+            paths = (copy_path(twin, f"command{number}_{slug}") for number in count(1))
+            path = next(path for path in paths if _is_free_for(path, edited.raw))
+        elif not _is_free_for(
+            path := copy_path(twin, slug), edited.raw
+        ):  # it serves another config
             path = copy_path(twin, f"{main.stem}_{slug}")
         return replace(old, name=prefix + path.name, document=replace(edited, path=path))
 
@@ -60,6 +65,10 @@ def _edits_in(document: Document, edits: Edits, config: Config) -> Edits:
 
 def copy_path(path: Path, slug: str) -> Path:
     return path.with_name(f"{path.stem}_{slug}_optimized{path.suffix}")
+
+
+def _is_free_for(path: Path, content: bytes) -> bool:
+    return not path.is_file() or path.read_bytes() == content
 
 
 def _is_in_project(file: Path, config: Path) -> bool:

@@ -150,10 +150,14 @@ def _batch(keys: Keys, world_size: int) -> tuple[int, int, int]:
         micro_batch = -(-stated_total // (steps or 1))
     if not micro_batch:
         place = "the training command" if config.program.words else "this file"
+        script = next((word for word in config.program.words if word.endswith(".py")), None)
+        file = (
+            f"{script} if it sets the batch in code" if script else "the file that sets the batch"
+        )
         raise config.error(
             keys.of("micro_batch"),
             f"no training batch size was found in {place}",
-            "Pass the file that sets the batch, or name its key with --key micro_batch=a.b.",
+            f"Pass {file}, or name its key with --key micro_batch=a.b.",
         )
     total = keys.count("global_batch")
     steps = steps or max((total or 0) // world_size // micro_batch, 1)

@@ -26,7 +26,10 @@ _SMALLEST_SECRET_NUMBER = 1000
 _CONTEXT = 200  # the characters on each side of a name that decide whether it holds a secret
 
 _IS = r"""\\?["']?[ \t]*[:=][ \t]*"""
-_VALUE = re.compile(r""""(?:[^"\\\n]|\\.)+"?|'[^'\n]+'?|\$\{[^}\n]{0,200}\}|[^\s"',{}\[\]]+""")
+_VALUE = re.compile(
+    r""""(?:[^"\\\n]|\\.)+"?|'[^'\n]+'?|\$\{[^}\n]{0,200}\}"""
+    r"""|(?:(?![;)]{1,3}(?!\S))[^\s"',{}\[\]])+"""  # up to the end of a command or a call
+)
 # What follows a name in a config, in one of gpufit's messages, or in a command.
 _AFTER_NAME = re.compile(
     rf"""{NAME_ENDING}(?P<separator>{_IS}| is (?=")|(?P<in_command> |["'], ?))""", re.I
@@ -37,6 +40,7 @@ _PARENT = re.compile(rf"(?<![\w.-])([\w.-]+){_IS}\{{[^{{}}\n]*\Z")
 # In each, the first group stays.
 _SECRET_SHAPES = [
     re.compile(r"(\b(?:Bearer|Basic) )(?![A-Z]?[a-z-]+(?![\w+/=-]|\.\w))[\w.~+/=-]{12,}"),
+    re.compile(r"(\b(?:wandb|swanlab) login (?:--relogin )?)[\w-]*\d[\w-]*"),
     re.compile(r"(://)[^\s/@]{1,500}(?=@)"),
     re.compile(r"([?&](?:key|sig|[\w-]{0,10}[Ss]ignature)=)[\w%+/=-]+"),
     re.compile(r"()\b(?:hf_|gh[a-z]_)[A-Za-z0-9]{16,}"),

@@ -34,6 +34,7 @@ class Target:
     flash: bool  # PyTorch's flash attention kernel can be counted on
     may_cut: bool  # the budget is firm enough to justify a shorter sequence or fewer layers
     rules: Rules
+    ran_out: bool = False  # the budget is from the message of a run that it was too small for
     assumptions: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
 

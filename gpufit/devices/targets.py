@@ -81,7 +81,8 @@ class TargetOptions:
     def _targets(self, device: int | None) -> list[Target]:
         names = self._names()
         if self.error is not None:
-            return [oom_target(diagnose(read_oom_log(self.error)), names[0], device)]
+            target = oom_target(diagnose(read_oom_log(self.error)), names[0], device)
+            return [replace(target, ran_out=True)]
         targets = [
             resolve_target(
                 target_vram=self.target_vram,

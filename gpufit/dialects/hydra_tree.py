@@ -54,8 +54,8 @@ def _about_the_copy(tree: Composed) -> list[str]:
         warnings.append("_self_ is further down the defaults list, so that the new values win.")
     if tree.is_whole:
         sign = "+" if placement.choices.appended else ""
-        option = f"{sign}{placement.group}=" if placement.group else "--config-name"
-        warnings.append(f"Keep the copy beside {tree.path.name}, and name it with {option}.")
+        option = f"{sign}{placement.group}=NAME" if placement.group else "--config-name NAME"
+        warnings.append(f"Keep the copy beside {tree.path.name}, and run it with {option}.")
         if placement.uses_own_name():
             warnings.append(
                 f"A defaults list picks files by ${{{placement.group}}}, and the copy has another "

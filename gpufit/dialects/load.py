@@ -11,6 +11,7 @@ from gpufit.config.config import Config
 from gpufit.config.hints import Hints
 from gpufit.config.references import first_excess
 from gpufit.core.errors import EstimateError, GpufitError
+from gpufit.core.text import quoted
 from gpufit.dialects import dialect_of
 from gpufit.dialects.dialect import Setup
 from gpufit.dialects.lengths import with_lengths
@@ -62,9 +63,13 @@ def _check_base(setup: Setup) -> None:
         return
     with suppress(GpufitError):
         key = setup.keys.of("micro_batch")
-        if key and config.precedence(key) == 0:
+        if key and config.precedence(key) == 0 and Path(name).suffix:
             return
     hint = "Run gpufit from the folder that the command is run from, or give that file itself."
+    if not Path(name).suffix:
+        hint = (
+            f"If it is one of torchtune's own, copy it here first: tune cp {quoted(name)} my.yaml"
+        )
     raise config.error(config.program.config_key, f"the config {name} was not found", hint)
 
 

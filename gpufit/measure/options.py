@@ -85,12 +85,9 @@ class VirtualOptions:
 
         return virtual_evaluators(config, run, targets, self)
 
-    def check_run(self, run: object, is_command: bool) -> None:
+    def check_run(self, run: object) -> None:
         if run is not None and self.runs_the_input:
             raise GpufitError("--virtual and --run each name what to run", "Drop one.")
-        if run is not None and is_command:
-            hint = "Add --virtual to run it, or save it as a script and give that."
-            raise GpufitError("a command after -- takes no --run", hint)
 
     def check_unused(self, has_guess: bool = False, processes: int | None = 1) -> None:
         """For an answer that rests on no virtual run, though one may give it a first guess.

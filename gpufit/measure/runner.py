@@ -73,7 +73,9 @@ class TrialRunner:
             run, _ = describe(setup)
         except EstimateError as error:
             hint = error.hint or ""
-            if "--run" not in hint:
+            if setup.config.program.words:
+                hint = 'To measure the command itself, pass --run "bash {config}".'
+            elif "--run" not in hint:
                 hint = f'{hint} Or measure your own command: --run "python train.py {{config}}"'
             raise EstimateError(f"there is nothing to run: {error.message}", hint.strip()) from None
         return cls(traces, options, gpu, run.stand_in, on_trial, secrets)

@@ -7,10 +7,11 @@ import re
 from gpufit.config.config import Config
 from gpufit.config.references import is_reference, leaves
 from gpufit.config.rewrite import Rewritten
+from gpufit.core.redaction import redacted, secrets_in
 from gpufit.core.results import Change
 from gpufit.core.units import to_mib
 from gpufit.dialects.dialect import Setup
-from gpufit.documents import REMOVE, Computed, dotted
+from gpufit.documents import REMOVE, Computed, KeyPath, dotted
 from gpufit.planning.evaluator import Assess
 from gpufit.planning.levers import batch
 from gpufit.planning.plan import Plan
@@ -39,7 +40,7 @@ def list_changes(original: Setup, plan: Plan, assess: Assess | None) -> list[Cha
             change = Change(
                 document.file,
                 dotted(inner),
-                str(old) if isinstance(old := config.get(key), Computed) else old,
+                _shown(config, key),
                 None if new is REMOVE else new,
                 step.lever,
                 saving if position == 1 or saving is None else 0,
@@ -48,6 +49,12 @@ def list_changes(original: Setup, plan: Plan, assess: Assess | None) -> list[Cha
             )
             changes.append(change)
     return changes
+
+
+def _shown(config: Config, key: KeyPath) -> object:
+    """Returns the key's value. Code that stands in its place may hold a secret."""
+    value = config.get(key)
+    return redacted(str(value), secrets_in(config.data)) if isinstance(value, Computed) else value
 
 
 def link_changes(original: Config, new: Rewritten, changes: list[Change]) -> list[Change]:

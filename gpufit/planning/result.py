@@ -10,6 +10,7 @@ from gpufit.config.config import Edits
 from gpufit.config.hints import Hints
 from gpufit.config.rewrite import Rewritten, rewrite
 from gpufit.core.assessment import Assessment
+from gpufit.core.doubts import Doubt
 from gpufit.core.redaction import redacted, secrets_in
 from gpufit.core.results import Estimate, Optimization
 from gpufit.core.units import MIB
@@ -19,6 +20,11 @@ from gpufit.dialects.load import checked
 from gpufit.planning.changes import link_changes, list_changes, side_effects
 from gpufit.planning.evaluator import Assess
 from gpufit.planning.job import Job, Outcome
+
+BELOW_THE_MESSAGE = (
+    "By the estimate this set-up would not have run out of memory. If it is the one that did, the "
+    "estimate misses something: try --virtual or --run, and --set seq_len for longer samples."
+)
 
 
 @dataclass(frozen=True)
@@ -73,9 +79,10 @@ def conclude(job: Job, before: Assessment, outcome: Outcome, trace: Assess | Non
     new = rewrite(plan.setup.config, target.slug)
     reread = checked(Setup(new.config, original.dialect))
     found = outcome.assess(reread)
-    found = replace(
-        found, notes=replace(found.notes, doubts=[*found.notes.doubts, *outcome.doubts])
-    )
+    doubts = [*found.notes.doubts, *outcome.doubts]
+    if target.ran_out and before.within_budget and before.basis != "measured" and not job.is_output:
+        doubts.append(Doubt(BELOW_THE_MESSAGE, "adds"))
+    found = replace(found, notes=replace(found.notes, doubts=doubts))
     remarks = [*original.keys.overruled(), *outcome.remarks, *job.remarks()]
     remarks += [warning for step in plan.steps for warning in step.warnings]
     after = estimate_of(reread, target, found, remarks + side_effects(original.config, plan))

@@ -112,6 +112,12 @@ def test_a_batch_from_a_loop_needs_to_be_given(write):
         (f"accelerate launch --config_file gone.yaml run_clm.py {FLAGS}", "gone.yaml"),
         (f"accelerate launch --use_fsdp run_clm.py {FLAGS}", "FSDP"),
         (f"python train_dpo.py {FLAGS}", "suggests DPO"),
+        (f"python run_clm.py {FLAGS} --seed 1 @more.args", "also passes @more.args"),
+        (f"for s in 1 2; do python run_clm.py {FLAGS} & done; wait", "several runs at once"),
+        (
+            f"sed -i s/1/9/ ds.json; python run_clm.py {FLAGS} --hparams_of ds.json",
+            "writes ds.json",
+        ),
     ],
 )
 def test_fits_never_rests_on_what_was_not_read(write, command, doubt):
@@ -147,3 +153,29 @@ def test_the_command_line_prints_a_command_to_paste_and_writes_nothing(cli, fold
     found = cli("inspect", "--json", "--", " ".join(words[:2] + words[4:6]))
     assert (found["config"], found["settings"]["micro_batch"]["value"]) == (None, 32)
     assert "no file" in cli("optimize", "--apply", "--", *words, status=2).stderr
+
+
+def test_the_copies_for_a_command_are_in_nobodys_way(write):
+    config = write("batch_size: 32\ngrad_accum: 1\n", "own.yaml")
+    commands = [f"python t.py --config own.yaml --batch_size {size}".split() for size in (8, 16)]
+    copies = [gpufit.optimize(command, batch_factor=0.125, **RULES).output for command in commands]
+    copies.append(gpufit.optimize(config, **RULES).output)
+    assert len({copy.read_text() for copy in copies}) == 3
+    assert gpufit.optimize(commands[0], batch_factor=0.125, **RULES).output == copies[0]
+
+
+def test_a_secret_in_the_code_for_a_batch_is_hidden(write):
+    path = write("wandb login abc123; python train.py --batch_size $(ask --token xyz789)", "r.sh")
+    result = gpufit.optimize(path, values={"micro_batch": 32}, **RULES)
+    assert result.changes[0].old == "$(ask --token [hidden])"
+    assert "+wandb login [hidden]; python train.py --batch_size 16" in result.diff
+
+
+def test_run_clm_fills_its_rows_whatever_the_samples_are(folder):
+    command = f"python run_clm.py {FLAGS}".replace("--block_size 512", "").split()
+    result = gpufit.estimate(command, gpu="a100", values={"seq_len": 64})
+    assert (result.verdict, "--block_size" in str(result.warnings)) == ("unverified", True)
+
+
+def test_a_forgotten_double_dash_is_named(cli):
+    assert "Put -- before" in cli("inspect", "python", "t.py", "--bs", "8", status=2).stderr

@@ -28,3 +28,13 @@ def test_search_names_a_log_without_figures(cli, write):
     error = cli("search", "config.json", "--error", "oom.txt", "--json", status=2)["error"]
     assert error["file"] == "oom.txt"
     assert "--gpu" in error["hint"]
+
+
+def test_the_run_that_failed_is_not_said_to_fit_as_it_is(write, tracer):
+    path = write(
+        {"model_name_or_path": "tiny/llama", "per_device_train_batch_size": 1, "block_size": 64}
+    )
+    assert gpufit.optimize(path, target_vram=7680, dry_run=True).verdict == "fits"
+    result = gpufit.optimize(path, error=SHARED, dry_run=True)
+    assert (result.verdict, "misses something" in result.warnings[0]) == ("unverified", True)
+    assert "misses something" in gpufit.estimate(path, error=SHARED).warnings[0]

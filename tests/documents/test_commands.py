@@ -283,3 +283,18 @@ def test_a_model_that_is_split_over_gpus_stays_so(folder):
     result = gpufit.optimize(shlex.split(command), gpu="4050")
     assert result.command == command.replace("size 8", "size 4")
     assert sizes(command.replace("node 8", "node auto"))[1:3] == (8, None)
+
+
+def test_a_hydra_sweep_over_batches_or_configs_is_not_taken_for_one_run(write):
+    for name, text in FILES.items():
+        write(text, name)
+    for sweep, cause in (("data.batch_size=8,16", "only a run"), ("data=short,long", "sweeps")):
+        with pytest.raises(gpufit.GpufitError, match=cause):
+            gpufit.optimize(["python", "app.py", "-m", sweep], gpu="4050")
+    assert sizes("python app.py -m grad_accum=2 +seed=1,2") == ("hydra", 2, 2, 16)
+
+
+def test_a_config_of_torchtunes_own_has_to_be_copied_first(folder):
+    with pytest.raises(gpufit.GpufitError) as refusal:
+        sizes("tune run lora_finetune_single_device --config llama3_2/1B_lora batch_size=8")
+    assert "tune cp llama3_2/1B_lora" in refusal.value.hint

@@ -30,6 +30,8 @@ AS_BASH_RUNS_IT = {
     "flags in a string": 'A="\n --lr 1 \\\n --batch_size 12"\nA+=" --fp16"\npython train.py $A',
     "an array": 'A=(--name "a b"  # why\n --batch_size 12)\nA+=(--x)\npython train.py "${A[@]}"',
     "an item": "S=(4 12 24); i=1\npython train.py --batch_size ${S[$i]}",
+    "a named item": "declare -A S=([big]=4 ['small']=12); M=small\n"
+    "python train.py --batch_size ${S[$M]}",
     "eval": "B=12\nC=\"python train.py --batch_size $B --name 'a b'\"\necho $C\neval $C",
     "bash -c": 'B=12\nC="python train.py"\nsrun bash -c "$C --batch_size $B"',
     "a here-document": "B=12\nbash <<END\npython train.py --batch_size $B\nEND\n",
@@ -108,6 +110,12 @@ def test_reads_and_edits_the_words_that_bash_passes(name):
             'A="--batch_size 8"\nR $A\npython eval.py $A',
             {BATCH: 2},
             'A="--batch_size 8"\nR --batch_size 2\npython eval.py $A',
+        ),
+        ("B=8\nRUN=$B R --batch_size $B", {BATCH: 2}, "B=8\nRUN=$B R --batch_size 2"),
+        (
+            "B=8\nexport N=$((B*2))\nR --batch_size $B",
+            {BATCH: 2},
+            "B=8\nexport N=$((B*2))\nR --batch_size 2",
         ),
         ("B=$1\nR --batch_size $B", {BATCH: 2}, "B=$1\nR --batch_size 2"),
         # New flags are written like their neighbour.
@@ -229,6 +237,7 @@ def test_two_training_commands_are_told_apart_by_their_lines():
         ("#!/bin/sh\n# nothing\n", "empty", None),
         ("ls\nbash inner.sh\n", "no training command", None),
         ('ls\npython train.py --name "a --batch_size 8\n', "not valid Bash", 2),
+        ('export A="b\npython train.py --batch_size 8\n', "not valid Bash", 1),
         ("python train.py \\\n # --x \\\n --batch_size 8\n", "flags from line 3", 1),
         ("python train.py --lr 1 \\ \n --batch_size 8\n", "flags from line 2", 1),
         (f"A={'x' * 9999}\n" + "A=$A$A\n" * 40 + "python train.py", "expand to too much", 11),

@@ -128,7 +128,6 @@ def test_without_a_virtual_gpu_the_answer_falls_back_and_says_why(write):
 @pytest.mark.parametrize(
     ("config", "options", "message"),
     [
-        (["python", "train.py"], {"run": RUN}, "takes no --run"),
         ("train.json", {"virtual": True}, "cannot run this file"),
         ("missing.py", {"virtual": True}, "no such script"),
         ("train.json", {"virtual": True, "run": RUN}, "each name what to run"),

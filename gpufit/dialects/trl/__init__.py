@@ -109,7 +109,8 @@ def _is_dropped(keys: Keys, setting: str) -> bool:
 
 def _warnings(config: Config, settings: Settings) -> list[str]:
     warnings = []
-    if not settings.keys.of("checkpointing") and settings.checkpointing:
+    is_sure = config.program.framework == "trl"
+    if not settings.keys.of("checkpointing") and settings.checkpointing and not is_sure:
         warnings.append(
             "Checkpointing is taken to be on, as TRL has it by default. If your script does "
             "not use TRL, pass --dialect transformers."

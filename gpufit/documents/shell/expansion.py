@@ -155,6 +155,8 @@ class Expander:
         if sign == "*":
             items = [item.cut() for item in items_of(value)]
             return Word(tuple(p for item in items for p in (Piece(" "), *item.pieces))[1:])
+        if index and value.text.startswith("["):  # an associative array
+            return _item_named(value, self.value(index))
         position = self.calculation(sign) if index else known("0")
         if not position.is_known:
             return unknown(f"one of {value.text.strip()}")
@@ -207,6 +209,12 @@ def joined(folder: str, path: str) -> str:
 
 def _item(value: Word, position: int) -> Word:
     return next(iter(items_of(value)[position:]), Word() if value.is_known else value).cut()
+
+
+def _item_named(array: Word, name: Word) -> Word:
+    start = f"[{name.text}]="
+    named = [item.cut(len(start)) for item in items_of(array) if item.text.startswith(start)]
+    return named[-1] if named and name.is_known else unknown(f"one of {array.text.strip()}")
 
 
 def _loose(value: Word) -> Word:

@@ -16,12 +16,11 @@ from gpufit.core.folders import find_file
 from gpufit.documents.encoding import decode
 from gpufit.documents.expansion import MAX_CHARACTERS, MAX_VALUES
 from gpufit.documents.reading import read_limited
-from gpufit.documents.shell import conditions
-from gpufit.documents.shell.expansion import joined
+from gpufit.documents.shell import builtins, conditions
 from gpufit.documents.shell.flow import Flow, Outcome
 from gpufit.documents.shell.scope import Scope
 from gpufit.documents.shell.syntax import Code
-from gpufit.documents.shell.words import Piece, Word, as_array, items_of, known, unknown
+from gpufit.documents.shell.words import Piece, Word, known, unknown
 from gpufit.documents.text import line_number, split_lines
 from gpufit.documents.tree import MAX_DEPTH, too_deep
 
@@ -30,7 +29,7 @@ _LOOPS = ("for_statement", "c_style_for_statement", "while_statement")
 # What these count for against the limit, so that the time to follow a script is bounded too.
 _PIECES_PER_CALL = 200
 _VARIABLES_PER_PIECE = 20
-_ASSIGNMENT = re.compile(r"\s*([A-Za-z_]\w*)\s*([-+*/]?)=(?!=)(.*)", re.S)
+_IN_BACKGROUND = re.compile(r"[ \t]*&(?![&>])")
 # In a DeepSpeed config that the script writes, these have to follow the command's own.
 _STATES_THE_BATCH = re.compile(r"""\s*"?\w*(batch_size|accumulation)\w*"?\s*:""")
 
@@ -45,6 +44,7 @@ class Invocation:
     end: int
     folder: str
     is_reached: bool  # or else it is in a branch that is not taken, or a function never called
+    is_one_of_many: bool  # a loop starts it in the background, without waiting for it
 
 
 class Interpreter(Flow):
@@ -53,13 +53,17 @@ class Interpreter(Flow):
             Code(Word((Piece(text, ((0, len(text)),), is_verbatim=True),))), Scope(path)
         )
         self.invocations: list[Invocation] = []
-        self.other_effects: list[object] = []  # the files it writes, the variables it exports...
+        self.other_effects: list[
+            object
+        ] = []  # the files that it opens, the tests that stay open...
+        self.written: list[str] = []  # the files that its redirections write
         self.errors: list[tuple[int, int]] = []  # the spans that are no valid code
         self._text, self._span = text, (0, 0)
         self._functions: dict[str, tuple[Code, Node]] = {}
         self._called: set[str] = set()
         self._calling: list[str] = []
         self._depth = self._pieces = self._characters = 0
+        self._starts_many = False
         self.follow(self.code.root)
         for name in [name for name in self._functions if name not in self._called]:
             with self.apart(is_reached=False):
@@ -73,11 +77,21 @@ class Interpreter(Flow):
         self._count([])
         if self._depth > MAX_DEPTH:
             raise too_deep(self._line)
-        if span and (node.is_error or any(c.is_error or c.is_missing for c in node.children)):
-            self.errors += [span] if node.type != "program" else []
+        if span and _is_invalid(node):
+            self.errors.append(span)
+        started_many = self._starts_many
+        self._starts_many = started_many or self._is_left_running_by_a_loop(node)
         outcome = self._statement(node)
-        self._depth -= 1
+        self._depth, self._starts_many = self._depth - 1, started_many
         return outcome
+
+    def _is_left_running_by_a_loop(self, node: Node) -> bool:
+        if not _IN_BACKGROUND.match(self.code.text, node.end_byte):
+            return False
+        loop = node.parent
+        while loop and loop.type not in _LOOPS:
+            loop = loop.parent
+        return loop is not None and not re.search(r"\bwait\b", self.code.of(loop))
 
     def _statement(self, node: Node) -> Outcome:
         field = node.child_by_field_name
@@ -102,7 +116,7 @@ class Interpreter(Flow):
             case kind if kind in _LOOPS:
                 self.follow_loop(node)
             case "test_command" | "compound_statement" if self.code.of(node).startswith("(("):
-                return self._calculate(self.code.of(node)[2:-2])
+                return builtins.evaluate(self.code.of(node)[2:-2], self.expander)
             case "test_command":
                 if (outcome := conditions.outcome(node, self.expander)) is None:
                     self.other_effects.append(self.expander.calculation(self.code.of(node)).text)
@@ -116,56 +130,16 @@ class Interpreter(Flow):
                 return self.follow_all(node.children)
         return None
 
-    # Variables
-
     def _assign(self, node: Node) -> str:
-        target, given = node.child_by_field_name("name"), node.child_by_field_name("value")
-        name, is_item, _ = self.code.of(target).partition("[")
-        old = self.scope.variables.get(name, Word())
-        is_added = any(child.type == "+=" for child in node.children)
-        if given and given.type == "array":
-            nodes = [child for child in given.named_children if child.type != "comment"]
-            value = as_array([*(items_of(old) if is_added else []), *self.expander.words(nodes)])
-        else:
-            value = Word((*(old.pieces if is_added else ()), *self.expander.value(given).pieces))
-        self._count([value])
-        self.scope.variables[name] = unknown(f"{old.text[:100]} {value.text}") if is_item else value
-        self._note_export(name)
+        name = builtins.assign(node, self.expander)
+        self._count([self.scope.variables[name]])
         return name
 
     def _declare(self, node: Node) -> None:
-        keyword = node.children[0].type
         for child in node.named_children:
-            name = (
-                self._assign(child) if child.type == "variable_assignment" else self.code.of(child)
-            )
-            if keyword == "unset":
-                self.scope.variables.pop(name, None)
-            elif keyword == "export":
-                self.scope.exported.add(name)
-                self._note_export(name)
-            elif keyword == "local" and self._calling:
-                self.scope.local.add(name)
-
-    def _note_export(self, name: str) -> None:
-        """Any program may read it. So it must not change merely because another variable does."""
-        value = self.scope.variables.get(name, Word())
-        is_composed = len(value.pieces) > 1 and any(len(p.spans) > 1 for p in value.pieces)
-        if name in self.scope.exported and is_composed and " -" not in f" {value.text}":
-            self.other_effects.append((name, value.text))
-
-    def _calculate(self, expression: str) -> Outcome:
-        if assignment := _ASSIGNMENT.fullmatch(expression):
-            name, sign, given = assignment.groups()
-            result = self.expander.calculation(f"{name}{sign}({given})" if sign else given)
-            self.scope.variables[name] = result
-            return None
-        for name in re.findall(r"(\w+)(?:\+\+|--)", expression):
-            self.scope.variables[name] = unknown(expression)
-        result = self.expander.calculation(expression)
-        return result.text != "0" if result.is_known else None
-
-    # Commands
+            is_given = child.type == "variable_assignment"
+            name = self._assign(child) if is_given else self.code.of(child)
+            builtins.declare(node.children[0].type, name, self.expander)
 
     def _redirected(self, body: Node | None, redirects: Sequence[Node]) -> Outcome:
         """The grammar takes the arguments that follow a redirection for further targets."""
@@ -174,7 +148,9 @@ class Interpreter(Flow):
         for redirect in redirects:
             targets = redirect.children_by_field_name("destination")
             arguments += targets[1:]
-            self.other_effects += [word.text for word in self.expander.words(targets[:1])]
+            names = [word.text for word in self.expander.words(targets[:1])]
+            self.other_effects += names
+            self.written += names if ">" in self.code.of(redirect)[:2] else []
             given = self._here_document(redirect) or given
         if body and body.type == "command":
             return self._command([*body.named_children, *arguments], given, prints=False)
@@ -208,7 +184,9 @@ class Interpreter(Flow):
             self._call(words[0].text, words[1:])
         elif code := _code_in(words, given):
             self._run(code, keeps_variables=words[0].text == "eval")
-        elif not self._is_builtin(words, given):
+        elif words[0].text in ("source", ".") and words[1:]:
+            self._source(words[1].text)
+        elif not builtins.run_builtin(words, given, self.expander):
             self._start(words, nodes[:count], given)
         return {"true": True, "false": False, "getopts": bool(self.scope.arguments) and None}.get(
             words[0].text
@@ -221,34 +199,12 @@ class Interpreter(Flow):
         environment = {name: variables[name] for name in names if name in variables}
         is_reached = self.is_reached and not self.scope.has_ended
         self.invocations.append(
-            Invocation(words, environment, *self._span, self.scope.folder, is_reached)
+            Invocation(
+                words, environment, *self._span, self.scope.folder, is_reached, self._starts_many
+            )
         )
         lines = split_lines(given.text) if given else []
         self.other_effects += [line for line in lines if not _STATES_THE_BATCH.match(line)]
-
-    def _is_builtin(self, words: list[Word], given: Word | None) -> bool:
-        """Carries the command out if it is one of the shell's own that changes what is known."""
-        scope, texts = self.scope, [word.text for word in words]
-        match texts:
-            case ["cd" | "pushd", path]:
-                scope.folder = joined(scope.folder, path) if words[1].is_known else "."
-            case ["exit", *_]:
-                scope.has_ended = True
-            case ["shift", *count]:
-                scope.arguments = scope.arguments[1:] if not count else [unknown("$@")]
-            case ["set", "--", *_]:
-                scope.arguments = words[2:]
-            case ["let", *expressions]:
-                for expression in expressions:
-                    self._calculate(expression)
-            case ["read", *options]:
-                for name in filter(str.isidentifier, options):
-                    scope.variables[name] = given if given and "-d" in options else unknown("input")
-            case ["source" | ".", path, *_]:
-                self._source(path)
-            case _:
-                return texts[0] == ":"
-        return True
 
     def _source(self, name: str) -> None:
         """Its values are read, but have no place in this script."""
@@ -292,6 +248,13 @@ class Interpreter(Flow):
     @property
     def _line(self) -> int:
         return line_number(self._text, self._span[0])
+
+
+def _is_invalid(node: Node) -> bool:
+    """Whether the statement itself is at fault, and not merely one that it holds."""
+    if node.is_error or node.type in ("command", "variable_assignment", "declaration_command"):
+        return node.has_error
+    return node.type != "program" and any(c.is_error or c.is_missing for c in node.children)
 
 
 def _code_in(words: Sequence[Word], given: Word | None) -> Word | None:

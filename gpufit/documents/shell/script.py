@@ -4,27 +4,24 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 from dataclasses import replace
 from functools import cached_property, partial
-from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-from gpufit.core.doubts import Doubt
 from gpufit.core.errors import GpufitError
-from gpufit.core.text import sentence
 from gpufit.documents.parsed import Interpreted
 from gpufit.documents.shell.commands.choice import training_command
 from gpufit.documents.shell.commands.command import Command
 from gpufit.documents.shell.commands.neighbours import Neighbours
 from gpufit.documents.shell.editing import CommandEditor
-from gpufit.documents.shell.interpreter import Interpreter
+from gpufit.documents.shell.interpreter import Interpreter, Invocation
+from gpufit.documents.shell.surroundings import doubts_about
+from gpufit.documents.shell.words import Word
 from gpufit.documents.text import line_end, line_number, splice, split_lines
 from gpufit.documents.tree import no_settings, syntax_error, too_deep
 from gpufit.documents.values import KeyPath, dotted
-
-_ABOUT_A_SIZE = re.compile(r"--[\w.-]*(batch|accum|len|block_size)")
 
 
 def parse(text: str, path: Path, line: int | None) -> Script:
@@ -36,7 +33,11 @@ def parse(text: str, path: Path, line: int | None) -> Script:
 class Script(Interpreted):
     """Its offsets are those of the text with LF line ends, until a splice is made."""
 
-    def __init__(self, text: str, neighbours: Neighbours, line: int | None) -> None:
+    def __init__(
+        self, text: str, neighbours: Neighbours, line: int | None, used: Set[str] | None = None
+    ) -> None:
+        """`used` are the variables that the script referred to before any edit."""
+        self._used = used or set(re.findall(r"\$\{?(\w+)", text))
         self.text, self._neighbours, self._line = text, neighbours, line
         self._plain = "\n".join(split_lines(text))
         try:
@@ -49,7 +50,7 @@ class Script(Interpreted):
         program = self.command.program
         self.program = replace(
             program,
-            doubts=[*program.doubts, *self._lost_flags()],
+            doubts=[*program.doubts, *doubts_about(self.command, self._followed, self._line_at)],
             assumptions=[*program.assumptions, *self._assumptions()],
         )
 
@@ -72,22 +73,6 @@ class Script(Interpreted):
     def _invalid(self, at: int) -> GpufitError:
         cause = "a quote, a bracket or a block that starts here cannot be followed"
         return syntax_error("Bash", cause, self._line_at(at))
-
-    def _lost_flags(self) -> list[Doubt]:
-        """A comment, or a blank after a backslash, ends a command that was meant to go on."""
-        end = self.command.invocation.end
-        later = (one for one in self._followed.invocations if one.start >= end)
-        lost = list(takewhile(lambda one: one.words[0].text.startswith("--"), later))
-        if not lost:
-            return []
-        cause = (
-            f"the command ends on line {self._line_at(end)}, so the shell does not pass it the "
-            f"flags from line {self._line_at(lost[0].start)} on"
-        )
-        hint = "Remove any comment between its lines, and any blank after a backslash."
-        if any(_ABOUT_A_SIZE.match(word.text) for one in lost for word in one.words):
-            raise GpufitError(cause, hint, line=self._line_at(end))
-        return [Doubt(f"{sentence(cause)} {hint}", "either")]
 
     def _assumptions(self) -> list[str]:
         if not re.search(r"\$\{?[@*1-9]|\$\{\w+:?[-=]", self._plain):
@@ -124,7 +109,7 @@ class Script(Interpreted):
             is_moved = not text.startswith(self.text[:start])
             added = len(split_lines(text)) - len(split_lines(self.text)) if is_moved else 0
             line = line_number(self.text, start) + added
-        return Script(text, self._neighbours, line)
+        return Script(text, self._neighbours, line, self._used)
 
     def attempts(self, key: KeyPath, value: object) -> Iterator[str]:
         for start, end, new in dict.fromkeys(
@@ -136,12 +121,22 @@ class Script(Interpreted):
     def side_effects(self) -> object:
         followed, own = self._followed, self.command.invocation
         others = [
-            ([word.text for word in one.words], one.is_reached)
+            ([word.text for word in one.words], self._read_from(one), one.is_reached)
             for one in followed.invocations
             if (one.start, one.end) != (own.start, own.end)
         ]
         unread = [word.text for word in self.command.unread]
+        unread += self._read_from(own)
         return others, followed.other_effects, unread, len(followed.errors), own.is_reached
+
+    def _read_from(self, invocation: Invocation) -> list[str]:
+        """The variables of its environment that are there for a program, and not for the script."""
+        own = self._used | self.command.program.launch.keys
+        return [
+            f"{name}={value.text}"
+            for name, value in sorted(invocation.environment.items())
+            if name not in own or _is_a_name_made_of_others(value)
+        ]
 
     def is_derived(self, key: KeyPath) -> bool:
         argument = self.command.argument_at(key)
@@ -167,3 +162,9 @@ class Script(Interpreted):
     def _line_feeds_after_returns(self) -> list[int]:
         found = re.finditer("\r\n", self.text)
         return [pair.start() - count for count, pair in enumerate(found)]
+
+
+def _is_a_name_made_of_others(value: Word) -> bool:
+    """As in `run_$BATCH`, and unlike a list of flags."""
+    is_composed = len(value.pieces) > 1 and any(len(piece.spans) > 1 for piece in value.pieces)
+    return is_composed and " -" not in f" {value.text}"

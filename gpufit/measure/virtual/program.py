@@ -74,7 +74,7 @@ def words_for(document: Document) -> list[str]:
 
 def files_of(config: Config) -> dict[Path, bytes]:
     """Returns what the program finds in place of the user's files."""
-    files = {d.path.absolute(): d.raw for d in config.documents if not d.is_command}
+    files = {document.path.absolute(): document.raw for document in config.documents}
     if _is_notebook(notebook := config.document):
         files[Path(f"{notebook.path}{CELLS}").absolute()] = os.fsencode(notebook.parsed.code)
     return files

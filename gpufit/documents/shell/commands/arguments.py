@@ -22,10 +22,10 @@ _FLAG = re.compile(r"(--?[A-Za-z][\w.-]*)(=|\Z)")
 _ASSIGNMENT = re.compile(r"\+{0,2}([A-Za-z_][\w./@-]*)=")
 _YACS_KEY = re.compile(r"[A-Z_]+(\.[A-Z_0-9]+)+")
 # What follows one of these is a list of settings, not its value.
-_OVERRIDES = re.compile(r"--(cfg[-_])?(opts|options|overrides?|set|force_yml|hparams)")
+_OVERRIDES = re.compile(r"--(cfg[-_])?(opts|options|overrides?|set|force_yml|hparams|multirun)|-m")
 # Switches of kohya and of Transformers that are named so, and negate no other.
 _OWN_NEGATIONS = ("--no_half_vae", "--no_metadata", "--no_token_padding", "--no_cuda")
-_WORDS = {"true": True, "false": False, "none": None, "null": None}
+_WORDS = {"true": True, "false": False, "null": None}
 _WHOLE = re.compile(r"-?(0|[1-9][0-9]{0,30})")
 _DECIMAL = re.compile(r"-?([0-9]+\.[0-9]*|\.[0-9]+|[0-9]+(?=[eE]))([eE][-+]?[0-9]{1,2})?")
 
@@ -160,4 +160,4 @@ def value_of(words: Sequence[Word]) -> object:
     if text.startswith(("{", "[")) and text.count("{") + text.count("[") <= MAX_DEPTH:
         with suppress(ValueError):
             return json.loads(text)
-    return _WORDS.get(text.lower(), text)
+    return None if text == "None" else _WORDS.get(text.lower(), text)  # `none` is a usual choice

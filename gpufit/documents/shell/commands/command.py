@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gpufit.core.doubts import Doubt
+from gpufit.core.errors import GpufitError
 from gpufit.core.folders import find_file
 from gpufit.documents.program import Program
 from gpufit.documents.python.options import ScriptOptions
@@ -153,7 +154,15 @@ class Command:
         if not app:
             return None
         removals = [word.text for word in self.given.others if word.text.startswith("~")]
-        return app.compose([*map(_as_override, self._overrides), *removals])
+        composition = app.compose([*map(_as_override, self._overrides), *removals])
+        for at, override in enumerate(self._overrides):
+            is_sweep = re.fullmatch(r"[\w./-]+(,[\w./-]+)+|(glob|choice)\(.*", str(override.value))
+            if is_sweep and at not in composition.keys.values():
+                raise GpufitError(
+                    f"{override.words[0].text} sweeps over configs, whose batches may differ",
+                    "Give the command for one of them at a time.",
+                )
+        return composition
 
     @property
     def _overrides(self) -> list[Argument]:
@@ -273,6 +282,7 @@ class Command:
             config_key=str(self.config_file.key[0]) if self.config_file else None,
             takes_new_keys=bool(self.batch) and self.framework.takes_new_keys,
             batch_warnings=self._batch_warnings(),
+            choices={(name,): one.choices for name, one in self.options.options.items()},
             words=[word.text for word in self.invocation.words],
             is_runnable=True,
             folder=self.invocation.folder,
@@ -312,7 +322,7 @@ class Command:
             f"The command also passes {word.text[:80]}, which may hold settings. Only a run can "
             "tell: add --virtual."
             for word in others
-            if word.text and not word.known_start
+            if word.text and word.known_start[:1] in ("", "@")  # argparse reads `@file`
         ]
         if self.framework.components:
             removals = [word.text[:80] for word in others if word.text.startswith("~")]
