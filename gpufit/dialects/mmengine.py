@@ -13,7 +13,7 @@ from gpufit.config.settings import BATCH_NORM_REASON, Settings, usual_settings
 from gpufit.config.step import Step
 from gpufit.core.doubts import ACTIVATIONS, Notes
 from gpufit.core.run import Loop
-from gpufit.dialects.common.repairs import FP16_WARNING, bf16_repair
+from gpufit.dialects.common.repairs import bf16_repair
 from gpufit.dialects.common.signs import contrastive_reason
 from gpufit.dialects.dialect import BatchRules, Dialect, Offer, Setup
 from gpufit.documents import KeyPath
@@ -29,6 +29,10 @@ KEYS = {
     "optimizer": existing("optim_wrapper.optimizer.type"),
 }
 _WRAPPERS = ("OptimWrapper", "AmpOptimWrapper")
+_AMP_WARNING = (
+    "AmpOptimWrapper computes in fp16, as --amp does, and some models overflow it: watch for a "
+    "loss of NaN."
+)
 # What a scheduler counts in iterations, if its `by_epoch` is off.
 _SCHEDULE_COUNTS = ("begin", "end", "T_max", "milestones", "step_size", "total_steps", "periods")
 
@@ -140,7 +144,7 @@ def _precision(setup: Setup) -> Offer | None:
     slot = setup.keys.slot("precision")
     if not slot or setup.settings.precision != "fp32":
         return None
-    return Offer({slot: "AmpOptimWrapper"}, warnings=[FP16_WARNING])
+    return Offer({slot: "AmpOptimWrapper"}, warnings=[_AMP_WARNING])
 
 
 def repairs(setup: Setup) -> list[Step]:

@@ -41,8 +41,16 @@ class Program:
     takes_new_keys: bool = True  # or else they go into that file
     defaults: Mapping[str, object] = field(default_factory=dict)  # for what neither of them sets
     batch_warnings: Sequence[str] = ()  # about what else in the code changes with the batch
+    # By name, the values that the code works out from the batch or the accumulation.
+    followers: Mapping[str, object] = field(default_factory=dict)
+    choices: Mapping[KeyPath, Sequence[object]] = field(default_factory=dict)  # as in argparse
     # The values that differ on a GPU without bf16, where the code asks about that.
     before_ampere: Mapping[KeyPath, object] = field(default_factory=dict)
     words: Sequence[str] = ()  # of the command
     is_runnable: bool = False  # it starts the training, and is no mere config
     folder: str = ""  # that the program is started in, if the script moves there
+
+    def takes(self, key: KeyPath | None, value: object) -> bool:
+        """Whether the value is among the key's choices, if it has any."""
+        choices = self.choices.get(key or ())
+        return not choices or value in choices or str(value) in choices

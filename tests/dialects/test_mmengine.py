@@ -104,6 +104,7 @@ def test_keeps_the_steps_and_the_learning_rate(config):
 def test_switches_mixed_precision_on(config):
     result = gpufit.optimize(config(CHILD), gpu="4050", strategy="rules")
     assert read_document(result.output).data["optim_wrapper"]["type"] == "AmpOptimWrapper"
+    assert not any("has no bf16" in warning for warning in result.warnings)
 
 
 @pytest.mark.parametrize(

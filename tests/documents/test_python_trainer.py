@@ -40,6 +40,8 @@ def encode(row):
     return prompt['input_ids'] + [separator] + answer['input_ids']
 data = texts.map(encode)
 """
+CUT = "def cut(text): return tokenizer(text, truncation=True, max_length=64)['input_ids']\n"
+PADS = "data_collator=DataCollatorWithPadding(tokenizer, padding='max_length', max_length="
 SAMPLER = "class Sampler(TrainerCallback):\n def on_evaluate(self, model): model.generate(prompts)"
 
 
@@ -130,6 +132,16 @@ def test_plain_arguments_do_not_get_the_defaults_of_trl(run_of):
         ({"middle": "for m in model.modules(): m.to(torch.float32)"}, "Casting", "either"),
         ({"middle": "import transformers as t\nt.Trainer.compute_loss = f"}, "patch", "either"),
         ({"middle": JOINED}, "joined texts", "adds"),
+        ({"middle": CUT + "texts.map(lambda r: cut(r.q) + [0] + cut(r.a))"}, "joined", "adds"),
+        ({"middle": CUT + "texts.map(lambda r: [*cut(r.q), *cut(r.a)])"}, "joined", "adds"),
+        ({"middle": CUT + "row = torch.cat([cut(q), cut(a)])"}, "joined", "adds"),
+        ({"middle": CUT + "row = cut(q)\nrow.extend(cut(a))"}, "joined", "adds"),
+        ({"trainer": f", {PADS}1024)", "kind": SFT}, "Padding", "adds"),
+        ({"trainer": f", {PADS}None)"}, "Padding", "adds"),
+        ({"middle": "model.resize_token_embeddings(1000000)"}, "vocabulary", "either"),
+        ({"middle": "model.resize_token_embeddings(len(tok) + 50000)"}, "vocabulary", "either"),
+        ({"middle": "model = model.double()"}, "What double does", "either"),
+        ({"middle": "model.to(torch.double)"}, "What to does", "either"),
         ({"middle": SAMPLER, "trainer": ", callbacks=[Sampler()]"}, "on_evaluate", "adds"),
         ({"trainer": ", compute_loss_func=focal"}, "compute_loss_func", "either"),
         ({"trainer": ", optimizers=(Lion(p), None)"}, "own optimizer", "either"),
@@ -245,7 +257,7 @@ def test_a_model_that_is_loaded_after_training_is_no_doubt(setup_of):
     "parts",
     [
         {"middle": f"if f(): args.{BATCH} = 2"},
-        {"middle": "args.set_dataloader(train_batch_size=2)"},
+        {"middle": "args.set_dataloader(**sizes)"},
         {"middle": "setattr(args, name, value)"},
         {"middle": "class Trainer(Trainer):\n def get_train_dataloader(self): return f()"},
         {"middle": "args = TrainingArguments(**f())"},
@@ -392,3 +404,45 @@ def test_fits_applies_and_restores_without_running_anything(write, tracer):
     gpufit.restore(path)
     assert path.read_text() == code
     assert not path.with_name("ran").exists()
+
+
+@pytest.mark.parametrize(("padded", "length"), [(128, 128), (32, 64)])
+def test_a_collator_may_pad_past_the_tokenizers_cap(run_of, padded, length):
+    assert run_of(trainer=f", {PADS}{padded})").seq_len == length
+
+
+@pytest.mark.parametrize(
+    "middle",
+    [
+        "model.resize_token_embeddings(len(tokenizer))",
+        CUT + "row = cut(text) + [tokenizer.eos_token_id]\nsize = len(cut(q)) + len(cut(a))",
+    ],
+)
+def test_what_leaves_the_sizes_alone_is_no_doubt(run_of, middle):
+    assert run_of(middle=middle).seq_len == 64
+
+
+@pytest.mark.parametrize(
+    ("between", "doubts"), [("", 0), (f"trainer.args.{BATCH} = 64", 1), ("model.float()", 1)]
+)
+def test_doubts_what_changes_before_a_second_train(setup_of, between, doubts):
+    code = script().replace("\nTrainer(", "\ntrainer = Trainer(").removesuffix(".train()\n")
+    notes = describe(setup_of(f"{code}\ntrainer.train()\n{between}\ntrainer.train()\n"))[1]
+    assert ["later train()" in doubt.message for doubt in notes.doubts] == [True] * doubts
+
+
+@pytest.mark.parametrize(
+    ("call", "steps"),
+    [
+        ("args = args.set_training(batch_size={})", 1),
+        ("args.set_training(batch_size={})", 1),
+        (f"import dataclasses\nargs = dataclasses.replace(args, {BATCH}={{}})", 2),
+    ],
+)
+def test_follows_the_calls_that_change_the_arguments(load, call, steps):
+    def code(sizes):
+        return script(arguments=f", {STEPS}=2", middle=call.format(sizes))
+
+    document = load(code(64), "train.py")
+    assert (document.data[BATCH], document.data[STEPS]) == (64, steps)
+    assert document.edit({(BATCH,): 8, (STEPS,): 16}).text == code(f"8, {STEPS}=16")

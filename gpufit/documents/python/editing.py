@@ -61,7 +61,8 @@ class Places:
             for depth, node in holders[-1:]:
                 if found.bases or depth == len(way) - 1 or value:
                     inner = splices.nested(key[depth + 1 :], new)
-                    yield from splices.adding(source, node, str(key[depth]), inner)
+                    call = node if depth else found.added_to.get(str(key[0]), node)
+                    yield from splices.adding(source, call, str(key[depth]), inner)
         if is_inherited or (found.framework == "mmengine" and (value or found.may_add(key))):
             yield from splices.overriding(source, key, new)
 

@@ -42,6 +42,7 @@ class Expressions(ABC):
         self.module = self.scope = Scope()
         self.calls: list[Call] = []
         self.uses: list[Value] = []  # that decide a branch, or go where they cannot be followed
+        self.joins: list[Value] = []  # that may put lists end to end, with those as inputs
         self.assigned = Table()  # attributes of what is Foreign
         self.branch: tuple[int, ...] = ()
         self.is_late = False
@@ -144,7 +145,8 @@ class Expressions(ABC):
     def on_list(self, node: ast.List | ast.Tuple | ast.Set) -> Value:
         items = [self.evaluate(item) for item in node.elts]
         if any(isinstance(item, ast.Starred) for item in node.elts):
-            return unknown(node, items)
+            self.joins.append(unknown(node, items))
+            return self.joins[-1]
         return Value(Record("list", enumerate(items), node), node)
 
     on_tuple = on_list
@@ -197,7 +199,10 @@ class Expressions(ABC):
             union = self.copy(left.content, deep=False)
             self.update(union, right)
             return Value(union, node)
-        return Value(apply(OPERATORS.get(type(operation)), left, right), node, [left, right])
+        result = Value(apply(OPERATORS.get(type(operation)), left, right), node, [left, right])
+        if isinstance(operation, ast.Add) and not (left.is_scalar or right.is_scalar):
+            self.joins.append(result)
+        return result
 
     def on_unaryop(self, node: ast.UnaryOp) -> Value:
         operand = self.evaluate(node.operand)

@@ -26,6 +26,7 @@ class Findings:
     # A key can be added to a record that has a node, if `may_add` says that it would be read.
     settings: Record = field(default_factory=lambda: Record("dict"))
     may_add: Callable[[KeyPath], bool] = lambda key: False
+    added_to: dict[str, ast.Call] = field(default_factory=dict)  # keys that go to another call
     settled: set[str] = field(default_factory=set)  # keys on which other code has the last word
     # Arguments that only repeat a setting, and so are no reason to leave its constant alone.
     repeats: list[Value] = field(default_factory=list)
@@ -38,6 +39,9 @@ class Findings:
     assumptions: list[str] = field(default_factory=list)
     doubts: list[Doubt] = field(default_factory=list)
     batch_warnings: list[str] = field(default_factory=list)
+    followers: dict[str, object] = field(default_factory=dict)
+    choices: dict[KeyPath, tuple[object, ...]] = field(default_factory=dict)
+    run_node: ast.AST | None = None  # whose line chooses this run
 
     @property
     def entries(self) -> dict[Any, Value]:
@@ -55,7 +59,13 @@ class Findings:
         assumptions, doubts = dict.fromkeys(self.assumptions), dict.fromkeys(self.doubts)
         warnings = tuple(dict.fromkeys(self.batch_warnings))[:5]
         return Program(
-            self.framework, self.facts, [*assumptions], [*doubts], batch_warnings=warnings
+            self.framework,
+            self.facts,
+            [*assumptions],
+            [*doubts],
+            batch_warnings=warnings,
+            followers=self.followers,
+            choices=self.choices,
         )
 
     def along(self, key: KeyPath) -> list[Value]:

@@ -28,6 +28,7 @@ _SETTING = re.compile(
     "|amp$|precision$|^dtype$|checkpointing",
     re.I,
 )
+_SCHEDULE = re.compile(r"\w*(lr|learning_rate|weight_decay|steps|iters|epochs)|T_max")
 _SIZE_OF_A_TENSOR = re.compile(r"""[\w.\[\]'"]+(\.shape\[0\]|\.size\(0\))""")
 _ABOUT_GPUS = re.compile(r"world|gpu|device|proc|replica", re.I)
 
@@ -50,7 +51,7 @@ def read(code: Interpreter) -> Findings:
     add_loaders(found, code, has_batch=_has_batch(found.settings))
     if not any(_LENGTH.search(name) for _, name, _ in _leaves(found.settings)):
         add_length(found, code)
-    _note_followers(found)
+    _note_followers(found, code)
     add_lightning_trainer(found, code)
     return found
 
@@ -247,10 +248,16 @@ def _spelling(name: str) -> str:
     return "batch" if _PLAIN_BATCH.fullmatch(plain) else plain
 
 
-def _note_followers(found: Findings) -> None:
+def _note_followers(found: Findings, code: Interpreter) -> None:
+    """Another batch may follow this one. Anything else that does changes the experiment."""
     leaves = [(name, value) for _, name, value in _leaves(found.settings) if value.is_scalar]
-    batches = {value: name for name, value in leaves if _BATCH.search(name)}
+    sizes = {v: name for name, v in leaves if _BATCH.search(name) or _ACCUMULATION.search(name)}
+    keywords = (pair for call in code.calls for pair in call.arguments.keywords.items())
+    leaves += [(name, v) for name, v in keywords if v.is_scalar and _SCHEDULE.fullmatch(name)]
     for name, value in [leaf for leaf in leaves if leaf[1].copied or leaf[1].inputs][:200]:
-        if used := sorted(batches[v] for v in sources_of([value]) - {value} if v in batches):
-            note = f"The file works {name} out from {used[0]}, so it follows any change to that."
+        used = sorted(sizes[v] for v in sources_of([value]) - {value} if v in sizes)
+        if used and value not in sizes:
+            found.followers.setdefault(name, value.content)
+        elif batches := list(filter(_BATCH.search, used)):
+            note = f"The file works {name} out from {batches[0]}, so it follows any change to that."
             found.batch_warnings.append(note)

@@ -101,6 +101,8 @@ class Interpreter(Statements):
         return merged(results)
 
     def _call_method(self, owner: Value, name: str, arguments: Arguments, node: ast.Call) -> Value:
+        if name == "extend":
+            self.joins.append(unknown(node, [owner, *arguments.all()]))
         if result := library.call_method(self, owner, name, arguments, node):
             return result
         method = self.attribute(owner, name, node.func)

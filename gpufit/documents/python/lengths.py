@@ -8,6 +8,7 @@ import re
 from gpufit.core.doubts import ACTIVATIONS
 from gpufit.documents.python.findings import Findings, fixed, is_given
 from gpufit.documents.python.interpreter import Interpreter
+from gpufit.documents.python.joins import first_join
 from gpufit.documents.python.operators import truth
 from gpufit.documents.python.trainer.runs import Run, is_trainer
 from gpufit.documents.python.values import Call, Foreign, Value, sources_of, unknown
@@ -15,7 +16,6 @@ from gpufit.documents.python.values import Call, Foreign, Value, sources_of, unk
 _TOKENS = re.compile(r"input_ids|token_ids|\btokens\b")
 _LENGTH = re.compile(r"(block|chunk)_size|(seq|max|context)_?len", re.I)
 _INFERENCE = re.compile(r"(generate|predict|infer|inference|chat)(_(text|response|answer))?")
-_IDS = re.compile(r"(\b|_)(ids|tokens)\b")
 _CUT_ONLY = ("from_pretrained", "model_max_length", "[:]")
 _TARGETS = re.compile(r"label|target|summary|answer|output", re.I)
 
@@ -24,11 +24,12 @@ def read_length(found: Findings, code: Interpreter, run: Run) -> None:
     """Of a script with a Trainer."""
     calls = [call for call in _without_demos(code) if call.time < run.call.time]
     calls = [call for call in calls if call.is_late == run.call.is_late and not is_trainer(call)]
-    cuts = _cuts(found, calls)
+    cuts, pads = _cuts(found, calls), _paddings(found, calls)
     limits = {call: cap for call in calls if (cap := _tokenizer_limit(call))}
     if found.facts.get("task", "seq2seq") == "seq2seq":
         targets = {call: cap for call, cap in cuts.items() if _is_of_targets(call)}
-        _take(found, "max_target_length", targets)
+        of_labels = {c: n for c, n in pads.items() if _is_of_targets(c) or "Seq2Seq" in c.name}
+        _take(found, "max_target_length", targets, of_labels)
         cuts = {call: cap for call, cap in cuts.items() if call not in targets or _has_both(call)}
     if not cuts and any(_truncates(call) for call in calls):
         cuts = dict(list(limits.items())[-1:])
@@ -36,7 +37,7 @@ def read_length(found: Findings, code: Interpreter, run: Run) -> None:
         for call in filter(_truncates, calls):
             if not is_given(call.arguments.get("max_length")):
                 found.doubt("A tokenizer's call without max_length", call.node, "adds")
-    _take(found, "max_length", cuts)
+    _take(found, "max_length", cuts, pads)
     _doubt_joined_texts(found, code, cuts)
     for call in calls:
         if _may_fill_rows(call, is_cut=call in cuts):
@@ -50,7 +51,7 @@ def add_length(found: Findings, code: Interpreter) -> None:
     calls = _without_demos(code)
     cuts = _cuts(found, [call for call in calls if not call.is_late]) or _cuts(found, calls)
     if len({cap.content if type(cap.content) is int else None for cap in cuts.values()}) == 1:
-        _take(found, "max_length", {call: cap for call, cap in cuts.items() if cap.is_scalar})
+        _take(found, "max_length", {call: cap for call, cap in cuts.items() if cap.is_scalar}, {})
 
 
 def _cuts(found: Findings, calls: list[Call]) -> dict[Call, Value]:
@@ -59,21 +60,32 @@ def _cuts(found: Findings, calls: list[Call]) -> dict[Call, Value]:
 
 def _doubt_joined_texts(found: Findings, code: Interpreter, cuts: dict[Call, Value]) -> None:
     """A prompt and an answer that are cut one by one may together be longer than the cap."""
-    if any(call.name in ("[:]", "[i:i+n]") for call in cuts):
-        return
-    names = {call.function for call in cuts} - {""}
-    for function in dict.fromkeys(scope.node for scope in code.scopes if scope.name in names):
-        for node in ast.walk(function) if function else ():
-            if _texts_in_sum(found, node) > 1:
-                found.doubt("The length of the joined texts", node, "adds", ACTIVATIONS)
-                return
+    is_cut_again = any(call.name in ("[:]", "[i:i+n]") for call in cuts)
+    if cuts and not is_cut_again and (node := first_join(code, cuts)):
+        found.doubt("The length of the joined texts", node, "adds", ACTIVATIONS)
 
 
-def _texts_in_sum(found: Findings, node: ast.AST) -> int:
-    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add):
-        return _texts_in_sum(found, node.left) + _texts_in_sum(found, node.right)
-    is_variable = isinstance(node, ast.Name | ast.Attribute | ast.Subscript)
-    return int(is_variable and bool(_IDS.search(found.source.of(node))))
+def _paddings(found: Findings, calls: list[Call]) -> dict[Call, Value]:
+    """The lengths that calls such as a collator's fill rows up to, without cutting any."""
+    lengths = {}
+    for call in filter(_only_pads, calls):
+        if (length := call.arguments.get("max_length")) and is_given(length):
+            lengths[call] = length
+        elif call.arguments.keywords["padding"].content == "max_length":
+            found.doubt("Padding to the model's limit", call.node, "adds", ACTIVATIONS)
+    return lengths
+
+
+def _only_pads(call: Call) -> bool:
+    has_padding = "padding" in call.arguments.keywords and _may_fill_rows(call, is_cut=False)
+    is_of_tokens = "max_length" in call.arguments.keywords or "Collator" in call.short_name
+    return has_padding and is_of_tokens and not _truncates(call)
+
+
+def doubt_padding(found: Findings, code: Interpreter) -> None:
+    """Of a trainer that has a setting for the length, which does not bind a collator."""
+    for call in filter(_only_pads, _without_demos(code)):
+        found.doubt("Padding to a length of its own", call.node, "adds", ACTIVATIONS)
 
 
 def _without_demos(code: Interpreter) -> list[Call]:
@@ -99,17 +111,17 @@ def _may_fill_rows(call: Call, is_cut: bool) -> bool:
     return truth(padding) is not False if padding else is_cut and not only_cuts
 
 
-def _take(found: Findings, key: str, cuts: dict[Call, Value]) -> None:
-    """The cap can be edited only where one expression gives it to all the code that cuts."""
+def _take(found: Findings, key: str, cuts: dict[Call, Value], pads: dict[Call, Value]) -> None:
+    """The cap can be edited only where one expression gives it to all code that cuts or pads."""
     if not cuts:
         return
-    caps, last = list(cuts.values()), list(cuts)[-1]
+    caps, last = [*cuts.values(), *pads.values()], list(cuts)[-1]
     if not all(type(cap.content) is int for cap in caps):
         found.entries[key] = unknown(inputs=[cap for cap in caps if type(cap.content) is not int])
         return
     largest = max(caps, key=lambda cap: cap.content)
     found.entries[key] = fixed(largest)
-    if any(cap.content != largest.content for cap in caps):
+    if len({cap.content for cap in cuts.values()}) > 1:
         found.doubt("How texts of several lengths make a sample", last.node, "either", ACTIVATIONS)
     elif len({cap.origin.node for cap in caps}) == 1 and not any(
         call.name == "[:]" for call in cuts

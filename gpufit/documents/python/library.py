@@ -10,6 +10,7 @@ from gpufit.documents.python.operators import FUNCTIONS, TEXT_METHODS, apply
 from gpufit.documents.python.values import (
     REST,
     Arguments,
+    Call,
     Foreign,
     Function,
     Record,
@@ -24,8 +25,10 @@ if TYPE_CHECKING:
 # These make a mapping, or an object with attributes, from a mapping and keywords.
 _MAPPINGS = """dict OrderedDict ConfigDict CfgNode EasyDict AttrDict DotDict Munch Box Namespace
 SimpleNamespace""".split()
-# These return the object that they are called on, as those of torch.nn.Module do.
-_CHAINED = "to cuda half bfloat16 float eval requires_grad_".split()
+# These methods of torch.nn.Module and of TrainingArguments return the object itself.
+_CHAINED = """to cuda half bfloat16 float double eval requires_grad_ set_training set_evaluate
+set_testing set_save set_logging set_push_to_hub set_optimizer set_lr_scheduler
+set_dataloader""".split()
 # These show values to the user, and so should show the edited ones.
 _REPORTS = "print pprint display info debug warning".split()
 _TRACKERS = ("wandb.", "swanlab.", "mlflow.", "trackio.")
@@ -164,9 +167,26 @@ def _about_objects(
             _update(code, changed, Arguments((), arguments.keywords, arguments.rest))
             code.objects.append(changed)
             return Value(changed, node)
+        case "dataclasses.replace", [Value(content=Foreign("", Call() as made))]:
+            if made.name.endswith(("Arguments", "Config")):
+                return _made_again(code, made, arguments, node)
         case "tyro.cli", [Value(content=Record(kind="class")) as cls]:
             return code.call(cls, Arguments(), node)
     return None
+
+
+def _made_again(code: Interpreter, made: Call, changes: Arguments, node: ast.AST) -> Value:
+    """A library's dataclass with some values replaced. The others are edited by replacing them."""
+    old = dict(zip(["output_dir"], made.arguments.positional, strict=False))
+    old |= made.arguments.keywords
+    old |= {member.name: value for member, value in code.assigned.items() if member.owner is made}
+    kept = {name: Value(value.content, inputs=[value]) for name, value in old.items()}
+    setters = [call for call in code.calls if call.owner is made and call.name.startswith("set_")]
+    rest = Value(None, setters[0].node) if setters else changes.rest or made.arguments.rest
+    given = Arguments((), ({} if setters else kept) | changes.keywords, rest)
+    again = code.note(Foreign(made.name), node, given)
+    again.subclass = made.subclass
+    return Value(Foreign("", again), node)
 
 
 def call_method(

@@ -14,6 +14,11 @@ from gpufit.documents.tree import MAX_DIGITS
 
 MAX_TEXT = 10_000
 _TOO_LARGE = 10**MAX_DIGITS
+_DTYPE_ALIASES = {
+    "torch.half": "torch.float16",
+    "torch.float": "torch.float32",
+    "torch.double": "torch.float64",
+}
 _WIDE_FIELD = re.compile(r"\d{4}|\*|:[^{}]*\{")
 
 
@@ -117,7 +122,7 @@ def compare(operation: ast.cmpop, left: Value, right: Value) -> object:
 def dtype_name(content: object) -> str | None:
     """The usual name of one of torch's floating-point types."""
     name = content.name if isinstance(content, Foreign) and not content.owner else ""
-    name = {"torch.half": "torch.float16", "torch.float": "torch.float32"}.get(name, name)
+    name = _DTYPE_ALIASES.get(name, name)
     return name[6:] if re.fullmatch(r"torch\.b?float(16|32|64)", name) else None
 
 

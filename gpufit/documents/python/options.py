@@ -27,6 +27,7 @@ class Option:
     default: object
     line: int
     sets: object | None = None  # what a switch stores; None for an option that takes a value
+    choices: tuple[object, ...] = ()  # none if it takes any value
 
 
 @dataclass(frozen=True)
@@ -51,8 +52,8 @@ def _argparse_options(source: Source) -> ScriptOptions:
     parsers = code.parsers
     defaults = _plain(source, parsers.defaults)
     options = {
-        dest: Option(flags, defaults.get(dest), source.line(node), sets)
-        for dest, (flags, node, sets) in parsers.declared.items()
+        dest: Option(flags, defaults.get(dest), source.line(node), sets, choices)
+        for dest, (flags, node, sets, choices) in parsers.declared.items()
     }
     return ScriptOptions(options, _is_complete(code))
 

@@ -15,17 +15,20 @@ from gpufit.documents.python.values import (
     Record,
     Table,
     Value,
+    made_by,
     merged,
     unknown,
 )
 
 _SWITCHES = {"store_true": True, "store_false": False}
+_MOST_CHOICES = 100_000
 
 
 class Declared(NamedTuple):
     flags: tuple[str, ...]
     node: ast.AST
     sets: object | None
+    choices: tuple[object, ...]  # none if it takes any value
 
 
 class Parsers:
@@ -60,7 +63,7 @@ class Parsers:
             default = merged([self.defaults.get(dest, default), default])
         elif "default" not in given:
             default = self.defaults.get(dest, default)
-        self.declared[dest] = Declared(flags, node, sets)
+        self.declared[dest] = Declared(flags, node, sets, _choices(given.get("choices")))
         self._memory.write(self.defaults, dest, default)
 
     def add_click_option(self, arguments: Arguments, node: ast.AST) -> Record:
@@ -93,6 +96,17 @@ def _dest(names: Sequence[object]) -> str | None:
     texts = [name for name in names if isinstance(name, str)]
     longest = [name for name in texts if name.startswith("--")] or texts
     return longest[0].lstrip("-").replace("-", "_") if longest else None
+
+
+def _choices(given: Value | None) -> tuple[object, ...]:
+    """Those of a list or a range, if they are all known."""
+    if (call := made_by(given)) and call.name == "range":
+        bounds = [value.content for value in call.arguments.all()]
+        is_known = len(bounds) in (1, 2, 3) and all(type(bound) is int for bound in bounds)
+        return tuple(range(*bounds)[:_MOST_CHOICES]) if is_known and bounds[2:] != [0] else ()
+    items = given.content.items() if given and isinstance(given.content, Record) else None
+    is_known = all(item.is_scalar for item in items or ())
+    return tuple(item.content for item in items or () if is_known)
 
 
 def _switch_value(given: dict[str, Value]) -> object | None:

@@ -11,6 +11,7 @@ from gpufit.core.units import divisors
 from gpufit.dialects.dialect import Setup
 from gpufit.dialects.programs import one_process_changes
 from gpufit.documents import dotted
+from gpufit.planning.followers import moved_by
 from gpufit.planning.levers.lever import Lever
 
 LEVER = Lever(
@@ -29,7 +30,21 @@ def all_sizes(setup: Setup) -> Sequence[int]:
     sizes: Sequence[int] = [own]
     if keys.slot("micro_batch") or (keys.of("global_batch") and keys.slot("accumulation")):
         sizes = divisors(own * settings.accumulation) if settings.accumulates else range(1, own + 1)
-    return setup.dialect.batch.sizes(setup, sizes)
+    return _among_choices(setup, setup.dialect.batch.sizes(setup, sizes))
+
+
+def _among_choices(setup: Setup, sizes: Sequence[int]) -> Sequence[int]:
+    """Returns the sizes whose batch and accumulation the program's parser takes."""
+    program, own = setup.config.program, setup.settings.micro_batch
+    batch, steps = setup.keys.slot("micro_batch"), setup.keys.slot("accumulation")
+    if not any(program.choices.get(key or ()) for key in (batch, steps)):
+        return sizes
+    total = own * setup.settings.accumulation
+    return [
+        size
+        for size in sizes
+        if size == own or (program.takes(batch, size) and program.takes(steps, total // size))
+    ]
 
 
 def sizes(setup: Setup) -> Sequence[int]:
@@ -45,6 +60,11 @@ def resize(setup: Setup, size: int, affects_results: str | None = None) -> Step 
         return None
     changes, warnings = _changes(setup, size), [*settings.batch_warnings]
     warnings += setup.config.program.batch_warnings
+    if moved := moved_by(setup.config, setup.config.edits_for(changes)):
+        warnings.append(
+            f"These are worked out from the batch, and change with it: {', '.join(moved[:8])}. "
+            "To keep them, write their values in place of the expressions."
+        )
     before = settings.global_batch
     after = setup.edited(setup.config.edits_for(changes)).settings.global_batch
     if after != before:
@@ -60,7 +80,9 @@ def resize(setup: Setup, size: int, affects_results: str | None = None) -> Step 
             f"Accumulation does not fully make up for the smaller batch: {why}. "
             "--keep batch forbids this change."
         )
-    return setup.step(LEVER.name, changes, "experiment" if why else "speed", reason, warnings)
+    return setup.step(
+        LEVER.name, changes, "experiment" if why or moved else "speed", reason, warnings
+    )
 
 
 def _uneven(setup: Setup, size: int) -> str | None:
@@ -108,13 +130,15 @@ def to_one_gpu(setup: Setup, world_size: int) -> Step:
     """Returns the step from a recipe for several GPUs to one."""
     settings, total = setup.settings, setup.keys.of("global_batch")
     changes: Changes = {}
-    if settings.accumulates and not total:
-        changes[setup.keys.slot("accumulation")] = settings.accumulation * world_size
+    steps, slot = settings.accumulation * world_size, setup.keys.slot("accumulation")
+    accumulates = settings.accumulates and setup.config.program.takes(slot, steps)
+    if accumulates and not total:
+        changes[slot] = steps
     elif total and setup.keys.of("accumulation"):
         changes[setup.keys.slot("accumulation")] = _steps_for_total(setup, world_size)
     changes |= setup.dialect.batch.one_gpu_changes(setup, world_size)
     changes |= one_process_changes(setup.config)
-    if settings.accumulates or total:
+    if accumulates or total:
         return setup.step(LEVER.name, changes, "speed", f"does the work of {world_size} GPUs")
     warning = (
         f"The file cannot accumulate gradients, so on one GPU its effective batch is "
@@ -138,7 +162,8 @@ def eval_sizes(setup: Setup) -> Sequence[int]:
     if not (setup.settings.evaluates and slot and own) or slot == setup.keys.of("micro_batch"):
         return []
     halved = {-(-own >> halvings) for halvings in range(own.bit_length() + 1)}
-    return setup.dialect.batch.eval_sizes(setup, sorted(halved))
+    taken = [size for size in halved if size == own or setup.config.program.takes(slot, size)]
+    return setup.dialect.batch.eval_sizes(setup, sorted(taken))
 
 
 def resize_eval(setup: Setup, size: int) -> Step | None:

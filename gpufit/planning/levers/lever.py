@@ -46,6 +46,8 @@ class Lever:
         )
         can_cost = self.can_cost if offer.can_cost is None else offer.can_cost
         step = replace(step, doubts=offer.doubts, opt_in=offer.opt_in, can_cost=can_cost)
+        if not all(setup.config.program.takes(*edit) for edit in step.edits.items()):
+            return None
         return step if step.edits and all(map(setup.config.can_write, step.edits)) else None
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import re
 
 from gpufit.core.doubts import ACTIVATIONS, TRAINING_STATE
@@ -31,8 +32,30 @@ _ADDABLE_BY_METHOD = {
 }
 # TrainingArguments acts on these while it is made, so to set them later may have no effect.
 _SET_AT_ONCE = ("bf16", "fp16", "deepspeed", "fsdp", "torch_compile")
-# These set the batch among other things. "?" is an attribute whose name is not known.
-_SETTERS = ("set_training", "set_dataloader", "set_evaluate", "set_optimizer", "?")
+# What the methods of TrainingArguments set: the key, the parameter, and its default.
+_SETTERS: dict[str, list[tuple[str, str, object]]] = {
+    "set_training": [
+        (BATCH, "batch_size", 8),
+        ("gradient_accumulation_steps", "gradient_accumulation_steps", 1),
+        ("gradient_checkpointing", "gradient_checkpointing", False),
+    ],
+    "set_dataloader": [
+        (BATCH, "train_batch_size", 8),
+        ("per_device_eval_batch_size", "eval_batch_size", 8),
+        ("auto_find_batch_size", "auto_find_batch_size", False),
+    ],
+    "set_evaluate": [
+        ("per_device_eval_batch_size", "batch_size", 8),
+        ("eval_strategy", "strategy", "no"),
+        ("eval_accumulation_steps", "accumulation_steps", None),
+        ("prediction_loss_only", "loss_only", False),
+    ],
+    "set_testing": [
+        ("per_device_eval_batch_size", "batch_size", 8),
+        ("prediction_loss_only", "loss_only", False),
+    ],
+    "set_optimizer": [("optim", "name", "adamw_torch")],
+}
 # Old releases of TRL take these in the trainer's call.
 _OF_OLD_TRAINERS = """max_seq_length max_length max_prompt_length packing beta loss_type
 precompute_ref_log_probs dataset_kwargs""".split()
@@ -96,16 +119,32 @@ def _member_of_arguments(call: Call, run: Run) -> str | None:
 
 def _change(found: Findings, call: Call, name: str, run: Run) -> None:
     """Follows `args.name = value`, and doubts what cannot be followed."""
-    if name in _SETTERS:
+    is_before = call.surely_precedes(run.trainer) if run.trainer else not call.branch
+    if name == "?":  # an attribute whose name is not known
         for key in _SIZES:
             _settle(found, key, Value(None, call.node))
+    elif name in _SETTERS:
+        _follow_setter(found, call, name, is_before)
     elif call.is_assignment and "." not in name:
-        value = call.arguments.positional[0]
-        is_before = call.surely_precedes(run.trainer) if run.trainer else not call.branch
         if is_before and name not in _SET_AT_ONCE:
-            found.entries[name] = value
+            found.entries[name] = call.arguments.positional[0]
         else:
             _settle(found, name, Value(None, call.node))
+
+
+def _follow_setter(found: Findings, call: Call, name: str, is_before: bool) -> None:
+    """It also resets what it is not given."""
+    for key, parameter, default in _SETTERS[name]:
+        if not is_before or call.arguments.positional or call.arguments.rest:
+            _settle(found, key, Value(None, call.node))
+        elif given := call.arguments.get(parameter):
+            found.entries[key] = given
+        else:
+            found.imply(key, default, call.node)
+            if key == parameter and isinstance(call.node, ast.Call):
+                found.added_to[key] = call.node
+            else:
+                found.settled.add(key)
 
 
 def _settle(found: Findings, key: str, cause: Value) -> None:

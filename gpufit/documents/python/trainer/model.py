@@ -46,7 +46,10 @@ _SETS_UP_TORCH = re.compile(
     r"enable_(flash|mem_efficient)_sdp|sdpa?_kernel|set_per_process_memory_fraction"
     r"|set_default_(dtype|tensor_type)"
 )
-_PARTS_OF_A_STEP = ("model", "optimizer", "compute_loss", "training_step")
+_PARTS_OF_A_STEP = (
+    "model args optimizer compute_loss training_step data_collator train_dataset".split()
+)
+_VOCABULARY = re.compile(r"len\([\w.]*(tok|process)|vocab_size", re.I)
 _USES_THE_GPU = re.compile(r"\.(generate|from_pretrained|backward)\(|\b(deepcopy|pipeline)\(")
 
 
@@ -148,10 +151,13 @@ def _read_attribute(found: Findings, call: Call) -> None:
 def _read_method(found: Findings, call: Call) -> None:
     cast = _dtype_given(call) if call.short_name == "to" else _CASTS.get(call.short_name)
     given = " ".join([*call.arguments.keywords, *map(found.shown, call.arguments.all())])
-    may_cast = call.short_name in ("to", "type") and re.search("dtype|float", given)
+    may_cast = call.short_name in ("to", "type") and re.search("dtype|float|double|half", given)
     if call.name == "gradient_checkpointing_enable":
         _switch_checkpointing_on(found, call)
-    elif cast and "." not in call.name and "use_peft" not in found.entries:
+    elif call.short_name == "resize_token_embeddings":
+        if not _keeps_vocabulary(found, call.arguments.get("new_num_tokens", at=0)):
+            found.doubt("The new size of the vocabulary", call.node, "either")
+    elif cast and cast != "float64" and "." not in call.name and "use_peft" not in found.entries:
         found.imply("dtype", cast, call.node)
     elif call.name == "add_adapter":
         adapters.read_peft_config(found, call.arguments.get("adapter_config", at=0), call.node)
@@ -159,6 +165,14 @@ def _read_method(found: Findings, call: Call) -> None:
         found.doubt("Checkpointing that is switched off again", call.node, "adds")
     elif cast or may_cast or _CHANGING_METHOD.search(call.short_name):
         found.doubt(f"What {call.name} does to the model", call.node, "either")
+
+
+def _keeps_vocabulary(found: Findings, size: Value | None) -> bool:
+    """Whether it is the tokenizer's, give or take a few added tokens."""
+    if size is None or size.content is None:
+        return True
+    is_large = any(type(v.content) is int and v.content >= 1000 for v in sources_of([size]))
+    return not is_large and not size.is_scalar and bool(_VOCABULARY.search(found.shown(size)))
 
 
 def _dtype_given(call: Call) -> str | None:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from gpufit.core.errors import GpufitError
 from gpufit.documents.python.findings import Findings, is_given
 from gpufit.documents.python.interpreter import Interpreter
-from gpufit.documents.python.lengths import read_length
+from gpufit.documents.python.lengths import doubt_padding, read_length
 from gpufit.documents.python.syntax import Source
 from gpufit.documents.python.trainer.arguments import read_arguments, read_trainer
 from gpufit.documents.python.trainer.model import read_model
@@ -30,20 +30,34 @@ def read(code: Interpreter, runs: Sequence[Run], line: int | None) -> list[Findi
     # The same lines may be followed twice: in a loop, or by two calls of their function.
     passes: dict[tuple[ast.AST, ...], list[Findings]] = {}
     for run in _with_known_arguments(source, runs):
-        passes.setdefault(run.nodes, []).append(_findings(code, run))
+        passes.setdefault(run.nodes, []).append(_of_every_start(code, run))
     found = [_any_of(findings) for findings in passes.values()]
     if any(any(differences(found[0].data(), other.data())) for other in found[1:]):
         raise _several(source, list(passes))
     return found
 
 
+def _of_every_start(code: Interpreter, run: Run) -> Findings:
+    """The findings of the first train(), with a doubt if the last would have others."""
+    found = _findings(code, run)
+    starts = (call for call in reversed(code.calls) if call.name == "train")
+    last = next((call for call in starts if run.trainer and call.owner is run.trainer), None)
+    if last and last.time > run.start:
+        later = _findings(code, run._replace(start=last.time))
+        if any(differences(found.data(), later.data())) or found.program() != later.program():
+            found.doubt("What changes before the later train()", last.node, "adds")
+    return found
+
+
 def _findings(code: Interpreter, run: Run) -> Findings:
-    found = Findings(code.source)
+    found = Findings(code.source, run_node=run.nodes[0])
     read_arguments(found, code, run)
     read_trainer(found, code, run)
     read_model(found, code, run)
     if found.framework == "transformers":
         read_length(found, code, run)
+    else:
+        doubt_padding(found, code)
     return found
 
 
