@@ -6,7 +6,7 @@ import pytest
 
 import gpufit
 from gpufit.core.errors import GpufitError
-from gpufit.documents import read_document
+from gpufit.documents import Computed, read_document
 
 BATCH = "per_device_train_batch_size"
 RUN = f"args = TrainingArguments(\n    {BATCH}=16,\n)\nTrainer(model, args).train()"
@@ -125,8 +125,65 @@ def test_fits_the_command_that_it_starts(write, start):
     assert result.output.read_text() == launching(4, 8)
 
 
-def test_fits_the_variable_that_it_hands_to_a_command(write):
-    command = "!python train.py --batch_size {batch_size}"
-    path = write(notebook("batch_size = 16", command), "a.ipynb")
+@pytest.mark.parametrize("field", ["{BS}", "$BS", "'{cfg[\"size\"]}'"])
+def test_fits_the_constant_that_it_hands_to_a_command(write, field):
+    def launching(size, steps):
+        python = f"BS = {size}\nname = 'a/long-name'\ncfg = {{'size': BS}}"
+        flags = f"--model {{name}} --batch_size {field} \\\n --out $name --grad_accum {steps}"
+        return notebook(python, f"!python train.py {flags}")
+
+    path = write(launching(16, 2), "a.ipynb")
+    assert read_document(path).data["model"] == "a/long-name"
     result = gpufit.optimize(path, gpu="4050", strategy="rules", batch_factor=0.25)
-    assert result.output.read_text() == notebook("batch_size = 4", command)
+    assert result.output.read_text() == launching(4, 8)
+
+
+@pytest.mark.parametrize(
+    ("python", "flags", "edited"),
+    [
+        ("BS = 16\nload(BS)", "--batch_size $BS", "--batch_size 1"),
+        ("BS = 16", "--batch_size {BS} --out run{BS}", "--batch_size 1 --out run{BS}"),
+        ("BS = 8", "--batch_size={BS * 2} --a '{{}}'", "--batch_size=1 --a '{{}}'"),
+        ("BS = choose()", "--batch_size {BS} --a 1", "--batch_size 1 --a 1"),
+    ],
+)
+def test_edits_the_flag_if_the_constant_must_stay(edit, python, flags, edited):
+    before, after = (notebook(python, f"!python train.py {text}") for text in (flags, edited))
+    assert edit(before, {"batch_size": 1}, "a.ipynb") == after
+
+
+def test_a_new_flag_leaves_the_field_before_it(edit):
+    text = notebook("BS = 16", "!python train.py --batch_size {BS}")
+    assert edit(text, {"steps": 2}, "a.ipynb") == text.replace("{BS}", "{BS} --steps 2")
+
+
+@pytest.mark.parametrize(
+    ("cells", "size"),
+    [
+        (["BS = 4", "!python train.py --batch_size $BS", "BS = 8"], 4),
+        (["BS = 4", "%%bash\nBS=2\npython train.py --batch_size $BS"], 2),
+        (["BS = 4", "!BS=2; python train.py --batch_size $BS --out $HOME"], 2),
+        (["for BS in (4, 8):\n  !python train.py --batch_size {BS}"], Computed(value="$(BS)")),
+    ],
+)
+def test_a_field_has_the_value_that_ipython_would_give_it(load, cells, size):
+    assert load(notebook(*cells), "a.ipynb").data["batch_size"] == size
+
+
+@pytest.mark.parametrize("commands", [1, 2])
+def test_a_trainer_and_a_training_command_are_two_runs(write, commands):
+    text = notebook(RUN, *[f"!python run_clm.py --{BATCH} 64 --do_train"] * commands)
+    path, own, other = write(text, "a.ipynb"), line_of(text, "args ="), line_of(text, "!python")
+    with pytest.raises(GpufitError, match="trains in Python"):
+        read_document(path)
+    assert [read_document(path, line).data[BATCH] for line in (own, other)] == [16, 64]
+
+
+def test_a_command_that_does_not_train_is_no_second_run(load):
+    text = notebook("!python setup.py", RUN, "!python evaluate.py --batch_size 64")
+    assert load(text, "a.ipynb").data[BATCH] == 16
+
+
+def test_says_what_to_do_with_a_script_that_a_cell_writes(load):
+    with pytest.raises(GpufitError, match=r"in t\.py, which cell 2 writes"):
+        load(notebook(f"%%writefile t.py\n{RUN}\nloss.backward()", "!python t.py"), "a.ipynb")

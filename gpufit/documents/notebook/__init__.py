@@ -8,16 +8,16 @@ from pathlib import Path
 from gpufit.core.errors import GpufitError
 from gpufit.documents.notebook import magics
 from gpufit.documents.notebook.cells import Cell, code_cells
-from gpufit.documents.notebook.notebook import Notebook, read_python
+from gpufit.documents.notebook.notebook import read_python
+from gpufit.documents.notebook.script import Script
 from gpufit.documents.parsed import Parsed
 from gpufit.documents.reading import MAX_SIZE_MIB
+from gpufit.documents.text import split_lines
 
 _LAUNCH = re.compile(
     r"(?m)(^|[;&=])[\w=, \t]*?\b(python[\d.]* (?!-m pip|-V|--version|-c)|torchrun|accelerate launch"
     r"|(trl|llamafactory-cli|axolotl|litgpt|swift|yolo|tune) (?!\W)|deepspeed \S*(\.py|--))"
 )
-_TRAINS_ITSELF = re.compile(r"\.(backward|fit)\(")
-_BATCH = re.compile(r"batch|\bbs\b", re.I)
 
 
 def parse(text: str, path: Path, line: int | None) -> Parsed:
@@ -28,32 +28,43 @@ def parse(text: str, path: Path, line: int | None) -> Parsed:
             f"the notebook's code is larger than {MAX_SIZE_MIB} MiB",
             "Move the data out of its cells, into files.",
         )
-    commands = _launches(cells)
-    if not commands:
+    if not _may_launch(cells):
         return read_python(text, cells, path, line)
     from gpufit.documents.notebook.launcher import Launcher  # slow to import
 
     has_python = any(
         code.text.strip()[:1] not in "#" for c in cells for code in magics.python_lines(c.source)
     )
-    own = read_python(text, cells, path, line) if has_python else None
-    if own and _has_own_run(own, commands):
-        return own
-    return Launcher(text, path, line)
+    is_chosen = line is not None and line in _shell_line_numbers(text, cells)
+    own = read_python(text, cells, path, line) if has_python and not is_chosen else None
+    if not (own and own.run_line):
+        launcher = Launcher(text, path, line)
+        launcher.check_written_files()
+        return launcher
+    if line is None and (other := _line_of_training_command(text, path)):
+        raise GpufitError(
+            f"the notebook trains in Python (line {own.run_line}) and by a command (line {other})",
+            f"Choose one of these training runs with --line {own.run_line} or --line {other}.",
+            line=max(own.run_line, other),
+        )
+    return own
 
 
-def _launches(cells: list[Cell]) -> str:
-    """The shell's lines, if any of them may start a training run."""
-    lines = [line.text for cell in cells for line in magics.shell_lines(cell.source)]
-    is_launch = any(_LAUNCH.search(line[:500]) and " install " not in line for line in lines)
-    return "".join(lines) if is_launch else ""
+def _may_launch(cells: list[Cell]) -> bool:
+    """Whether any of the shell's lines may start a training run."""
+    lines = (line.text for cell in cells for line in magics.shell_lines(cell.source))
+    return any(_LAUNCH.search(line[:500]) and " install " not in line for line in lines)
 
 
-def _has_own_run(notebook: Notebook, commands: str) -> bool:
-    """IPython also hands variables to a command, as in `--batch_size {batch_size}`."""
-    if (notebook.program and notebook.program.framework != "generic") or _TRAINS_ITSELF.search(
-        notebook.code
-    ):
-        return True
-    batches = [name for name in notebook.data if _BATCH.search(name)]
-    return any(re.search(rf"[{{$]{re.escape(name)}\b", commands) for name in batches)
+def _shell_line_numbers(text: str, cells: list[Cell]) -> set[int]:
+    script = Script(text, {cell: magics.shell_lines(cell.source) for cell in cells})
+    return {script.number(n) for n, line in enumerate(split_lines(script.text), 1) if line.strip()}
+
+
+def _line_of_training_command(text: str, path: Path) -> int | None:
+    from gpufit.documents.notebook.launcher import Launcher  # slow to import
+
+    try:
+        return Launcher(text, path, None).run_line
+    except GpufitError as error:
+        return error.line if "training commands" in error.message else None

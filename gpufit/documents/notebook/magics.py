@@ -20,9 +20,19 @@ _COMMAND = re.compile(r"[ \t]*(!(?!\s*cd [^;&]*$)|%(?=cd ))")
 _TOKEN = re.compile(r"""\\.|\"\"\"|'''|["'#()\[\]{}]""", re.DOTALL)
 
 
+class Field(NamedTuple):
+    """The columns of a line that IPython has filled in."""
+
+    start: int
+    end: int
+    written: int  # the length of what stands for them in the cell
+    number: int  # among the notebook's fields
+
+
 class Line(NamedTuple):
     text: str  # with its line break
     start: int  # the offset in the cell that its first column stands for
+    fields: tuple[Field, ...] = ()
 
 
 def python_lines(source: str) -> list[Line]:
@@ -32,7 +42,7 @@ def python_lines(source: str) -> list[Line]:
     if magic and magic[1] not in _RUNS_PYTHON:
         return commented(lines)
     result, state, is_escape = [], _State(), False
-    for text, start in lines:
+    for text, start, _ in lines:
         code = text.lstrip(" \t\f")
         indent = text[: len(text) - len(code)]
         if is_escape:
@@ -56,7 +66,7 @@ def shell_lines(source: str) -> list[Line]:
     magic = _CELL_MAGIC.match(source)
     is_script = magic and _RUNS_SHELL.search(magic[0])
     result, is_escape = [], False
-    for text, start in _dedented(source):
+    for text, start, _ in _dedented(source):
         mark = _COMMAND.match(text)
         if magic and magic[1] not in _RUNS_PYTHON:
             result.append(Line(text if is_script and start >= magic.end() else "\n", start))
@@ -69,8 +79,31 @@ def shell_lines(source: str) -> list[Line]:
     return result
 
 
+def commands(source: str) -> list[list[int]]:
+    """The indexes of the lines of each `!` command. IPython fills no values into a %%bash cell."""
+    magic = _CELL_MAGIC.match(source)
+    found: list[list[int]] = []
+    is_escape = False
+    for index, line in enumerate(
+        [] if magic and magic[1] not in _RUNS_PYTHON else _dedented(source)
+    ):
+        if is_escape or _COMMAND.match(line.text):
+            found += [] if is_escape else [[]]
+            found[-1].append(index)
+            is_escape = _is_continued(line.text)
+    return found
+
+
+def written_file(source: str) -> str | None:
+    """The name of the file that a %%writefile cell writes."""
+    magic = _CELL_MAGIC.match(source)
+    return (
+        magic[0].split()[-1].strip("'\"") if magic and magic[1] in ("writefile", "file") else None
+    )
+
+
 def commented(lines: list[Line]) -> list[Line]:
-    return [Line(f"# {text}", start) for text, start in lines]
+    return [Line(f"# {text}", start) for text, start, _ in lines]
 
 
 def _is_continued(line: str) -> bool:

@@ -20,6 +20,8 @@ from gpufit.documents.python.syntax import Source, parse_tree
 from gpufit.documents.values import KeyPath
 
 _MAY_SET_THE_RUN = re.compile(r"(batch|accum)\w*['\"]? *[=:]|Arguments\(|Config\(|Trainer\(", re.I)
+_TRAINS = re.compile(r"(?m)^[^#\n]*\.(backward|fit)\(")
+_STARTS = re.compile(r"(?m)^[^#\n]*\.(train|fit)\(")
 
 
 class Notebook(Interpreted):
@@ -32,6 +34,17 @@ class Notebook(Interpreted):
     @property
     def code(self) -> str:
         return self._script.text
+
+    @property
+    def run_line(self) -> int | None:
+        """The line that chooses its training run, or None if its Python does not train."""
+        found = self._file.found
+        if found.run_node:
+            return self._file.source.line(found.run_node)
+        is_generic = found.framework == "generic"
+        if match := (_TRAINS if is_generic else _STARTS).search(self.code):
+            return self._script.number(self._script.line_at(match.start()))
+        return None if is_generic else self._script.number(1)
 
     def position(self, key: KeyPath) -> int | None:
         at = self._file.position(key)
@@ -52,7 +65,7 @@ class Notebook(Interpreted):
         return map(self._script.with_edit, self._file.edits(key, value))
 
     def reparse(self, text: str) -> Notebook:
-        script, doubts = _python_script(text, code_cells(text))
+        script, doubts = python_script(text, _lines(code_cells(text)))
         return Notebook(text, script, self._file.successor(Source(script.text, script)), doubts)
 
     def edited(self, changes: Mapping[KeyPath, object]) -> Interpreted:
@@ -73,16 +86,19 @@ class Notebook(Interpreted):
 
 
 def read_python(text: str, cells: list[Cell], path: Path, line: int | None) -> Notebook:
-    script, doubts = _python_script(text, cells)
+    script, doubts = python_script(text, _lines(cells))
     source = Source(script.text, script)
     if not source.tree.body:
         raise GpufitError("the notebook has no Python code", "Give the notebook that trains.")
     return Notebook(text, script, PythonFile(source, path, line), doubts)
 
 
-def _python_script(text: str, cells: list[Cell]) -> tuple[Script, list[Doubt]]:
+def _lines(cells: list[Cell]) -> dict[Cell, list[magics.Line]]:
+    return {cell: magics.python_lines(cell.source) for cell in cells}
+
+
+def python_script(text: str, lines: dict[Cell, list[magics.Line]]) -> tuple[Script, list[Doubt]]:
     """A cell that is not valid Python is left out, unless the run may depend on it."""
-    lines = {cell: magics.python_lines(cell.source) for cell in cells}
     doubts, first_line = [], 1
     for cell, own in lines.items():
         try:

@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import accumulate
 
 from gpufit.documents.notebook.cells import Cell
-from gpufit.documents.notebook.magics import Line
+from gpufit.documents.notebook.magics import Field, Line
 from gpufit.documents.python.splices import Edit
 from gpufit.documents.python.syntax import Numbering
 
@@ -50,6 +50,13 @@ class Script(Numbering):
         cell, offset = self._place(at)
         return cell.position(self._notebook, offset)
 
+    def field_around(self, at: int) -> tuple[int, int, Field] | None:
+        """The field that a place is in or at an end of, with its own start and end."""
+        index = self.line_at(at) - 1
+        start, fields = self._starts[index], self._lines[index][1].fields
+        places = ((start + field.start, start + field.end, field) for field in fields)
+        return next((place for place in places if place[0] <= at <= place[1]), None)
+
     def with_edit(self, edit: Edit) -> str:
         """The JSON text of the notebook whose script has this edit."""
         text = self._notebook
@@ -63,7 +70,11 @@ class Script(Numbering):
     def _place(self, at: int) -> tuple[Cell, int]:
         index = self.line_at(at) - 1
         cell, line = self._lines[index]
-        return cell, min(line.start + at - self._starts[index], len(cell.source))
+        column = at - self._starts[index]
+        passed = [field for field in line.fields if field.end <= column]
+        column = min([column, *(field.start for field in line.fields if field.end > column)])
+        column += sum(field.written - (field.end - field.start) for field in passed)
+        return cell, min(line.start + column, len(cell.source))
 
     @cached_property
     def _file_lines(self) -> list[int]:
