@@ -5,7 +5,8 @@
 FOLDER holds each repository of the list in public_inputs/ as OWNER+NAME, at the listed commit. It
 is only read. A row is right if `gpufit inspect` gives its batch, accumulation and length; not read
 if gpufit refuses the file or lacks a number; and misread if any number is wrong. The copy that
-`gpufit optimize` writes may differ from the original only by the changes that it lists.
+`gpufit optimize` writes may differ from the original only by the changes that it lists. A
+listed change needs no edit of its own if it follows an edited variable and `inspect` confirms it.
 
 The files were chosen before gpufit could read any of these kinds:
 
@@ -58,6 +59,7 @@ SUFFIXES = set(".sh .bash .slurm .sbatch .env .py .json .yaml .yml .toml .ini .c
 # A notebook is compared as its JSON, in which a line's end is written \n.
 TOKEN = re.compile(r"\\n|[\w.-]+|[ \t]+|\r\n|.", re.DOTALL)
 SEPARATORS = re.compile(r"""(\\[nrt]|[\s\\,:="'()\[\]{}])*""")
+ASSIGNMENT = re.compile(r"""[\s"]*(?:export )?(\w+) *=([^#]*)""")
 SYNTAX_WORDS = ("dict", "default", "no")  # dict(key=1), default=True, --no-key
 
 Span = tuple[int, int, int, int]  # start and end in the original's tokens, then in the copy's
@@ -206,9 +208,40 @@ def contents(folder: Path) -> dict[Path, bytes]:
     return {name: (folder / name).read_bytes() for name in names if ".gpufit" not in name.parts}
 
 
-def file_faults(before: dict[Path, bytes], after: dict[Path, bytes], plan: dict) -> list[str]:
+def follows_an_edit(change: dict, original: bytes, copy: bytes) -> bool:
+    """Tell whether the key's value is written in terms of a variable whose assignment was edited.
+
+    So it is in `eval_batch=BATCH`, and in `--steps $((64 / B))`.
+    """
+    old, new = (re.split(r"\\n|\n", text.decode(errors="replace")) for text in (original, copy))
+    edited = [line for _, _, c, d in differences(old, new) for line in new[c:d]]
+    names = {found[1] for line in edited if (found := ASSIGNMENT.match(line))}
+    assignments = [found.groups() for line in new if (found := ASSIGNMENT.match(line))]
+    for name, value in assignments:
+        if names & set(re.findall(r"\w+", value)):
+            names.add(name)
+    key = re.sub(r"\\?[_-]", "[_-]", re.escape(change["key"].split(".")[-1]))
+    # The value ends at a comma, a comment or the next flag.
+    stated = re.compile(rf"""(?<!\w){key}[\\"']*[ =:]+((?:(?! --)[^,#])*)""")
+    values = (value for line in new for value in stated.findall(line.partition("#")[0]))
+    return any(names & set(re.findall(r"\w+", value)) for value in values)
+
+
+def is_confirmed(change: dict, settings: dict) -> bool:
+    """Tell whether `inspect` finds the change's new value under its key."""
+    stated = [
+        (settings[name]["key"], settings[name]["value"])
+        for name in settings.keys() & LITERAL_SETTINGS
+    ]
+    return (change["key"], change["new"]) in stated
+
+
+def file_faults(
+    before: dict[Path, bytes], after: dict[Path, bytes], plan: dict, settings: dict
+) -> list[str]:
+    """Return what the plan does not account for. `settings` are those of the copy."""
     faults = [f"{name} was changed" for name in before if after.get(name) != before[name]]
-    changes = list(plan.get("changes", []))
+    changes, pairs = list(plan.get("changes", [])), []
     # What a copy's name adds to its original's, such as _t4_optimized.
     tag = Path(plan.get("output") or "").stem.removeprefix(Path(plan.get("config", "")).stem)
     for name in sorted(after.keys() - before.keys()):
@@ -216,10 +249,18 @@ def file_faults(before: dict[Path, bytes], after: dict[Path, bytes], plan: dict)
         if original not in before:
             faults.append(f"{name} was left, and is no copy")
             continue
-        strays = stray_bytes(before[original], after[name], changes, tag)
+        pairs.append((before[original], after[name]))
+        strays = stray_bytes(*pairs[-1], changes, tag)
         faults += [f"{name.name}: {stray}" for stray in strays]
     if plan.get("output"):
-        faults += [f"the change of {change['key']} is in no copy" for change in changes]
+        faults += [
+            f"the change of {change['key']} is in no copy"
+            for change in changes
+            if not (
+                is_confirmed(change, settings)
+                and any(follows_an_edit(change, *pair) for pair in pairs)
+            )
+        ]
     return faults
 
 
@@ -284,10 +325,10 @@ def check(row: dict[str, str], checkout: Path, scratch: Path) -> Result:
     plan = gpufit("optimize", row["path"], "--gpu", "4050", "--strategy", "rules")
     if error := answer.get("error") or plan.get("error"):
         result.refusal = error["message"].partition("\n")[0]
-    result.faults += file_faults(before, contents(root), plan)
-    if plan.get("output"):
-        result.copied = True
-        copied_settings = gpufit("inspect", plan["output"]).get("settings")
+    after, result.copied = contents(root), bool(plan.get("output"))
+    copied_settings = gpufit("inspect", plan["output"]).get("settings") if result.copied else None
+    result.faults += file_faults(before, after, plan, copied_settings or {})
+    if result.copied:
         if settings and copied_settings:
             result.faults += value_faults(settings, copied_settings, plan["changes"])
         else:
