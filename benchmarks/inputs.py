@@ -101,7 +101,7 @@ def take_entry(found: Counter[str], key: str, value: object) -> bool:
     needed = words(name) + (Counter() if isinstance(value, bool) else value_words(value))
     if value is None or not needed <= found:
         return False
-    found -= words(" ".join([*parents, name])) + value_words(value)
+    found -= words(" ".join([*parents, *parents, name])) + value_words(value)  # a = dict(a, b=1)
     return True
 
 
@@ -111,6 +111,9 @@ def changes_behind(old: str, new: str, changes: list[dict]) -> list[dict]:
         old, new = old[1:], new[1:]
     if len(changes) > 1 and not old.endswith(","):
         new = new.removesuffix(",")  # a last argument, until another change adds one
+    for change in changes:  # a list of devices that loses its end
+        if old and not new and f"{change['new']}{old}" == change["old"]:
+            return [change]
     removed, added, used = words(old), words(new), []
     for change in sorted(changes, key=lambda change: -len(change["key"])):
         if name_words(change) <= removed & added and not isinstance(change["new"], bool):

@@ -56,13 +56,6 @@ def _setting(settings: Settings, name: str) -> Setting:
     is_open = config.is_deferred(key) and name not in ("precision", *config.hints.facts)
     if is_unknown or is_open:
         value = config.text(key) if isinstance(config.get(key), Tagged) else config.get(key)
-    if name == "accumulation" and not key and _ranks_are_unknown(settings):
+    if name in settings.assumed:
         value = None
     return Setting(dotted(key) if key else None, value)
-
-
-def _ranks_are_unknown(settings: Settings) -> bool:
-    """Whether the accumulation follows from a total that an unknown number of processes share."""
-    config = settings.keys.config
-    is_open = config.program.launch.replicas is None and "world_size" not in config.hints.facts
-    return is_open and settings.keys.of("global_batch") is not None

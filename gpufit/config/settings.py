@@ -20,6 +20,8 @@ class Settings:
 
     keys: Keys
     warnings: Sequence[str] = ()  # about this reading
+    # Settings with no key, whose usual value is planned with although the program may have another.
+    assumed: frozenset[str] = frozenset()
 
     model: str | None
     model_sources: Sequence[str]  # where to look for its config.json, in order
@@ -113,6 +115,7 @@ def usual_settings(
     return Settings(
         keys=keys,
         warnings=several_gpus_warnings(world_size),
+        assumed=frozenset(["accumulation"] if _ranks_are_unknown(keys) else []),
         model=model,
         model_sources=[model] if model else [],
         seq_len=_cap(keys),
@@ -131,6 +134,13 @@ def usual_settings(
         checkpointing=checkpointing,
         optimizer=(isinstance(optimizer, str) and optimizer) or keys.default("optimizer"),
     )
+
+
+def _ranks_are_unknown(keys: Keys) -> bool:
+    """Whether the accumulation follows from a total that an unknown number of processes share."""
+    config = keys.config
+    is_open = config.program.launch.replicas is None and "world_size" not in config.hints.facts
+    return is_open and bool(keys.of("global_batch")) and not keys.of("accumulation")
 
 
 def _cap(keys: Keys) -> int | None:

@@ -32,6 +32,10 @@ class GpufitError(Exception):
         return f"{place}: {self.message}" if place else self.message
 
 
+class SeveralRunsError(GpufitError):
+    """A script has several commands that train."""
+
+
 class SeveralBatchesError(GpufitError):
     """Several keys could each be the training batch."""
 

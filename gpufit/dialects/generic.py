@@ -35,6 +35,7 @@ _PRETRAINED = re.compile(
 _CHECKPOINT_DEPTH = ("num_hidden_layers", "n_layer")
 _HALF = re.compile(r"(?<!int)16|half", re.I)
 _GPU_COUNT = re.compile(r"(n|num)_?gpus?|world_size|dp(_size)?", re.I)
+_ANY_GPU_COUNT = re.compile(r"^(n|num)_?gpus?(_per_node)?$")
 # A comment that shows the batch being divided by the accumulation.
 _TOTAL_IN_COMMENT = re.compile(r"^[^#\n]*#.*batch_?size */+ *\(?\w*(grad|acc)", re.I | re.M)
 
@@ -54,6 +55,8 @@ def candidates(config: Config) -> Candidates:
         divides or _TOTAL_IN_COMMENT.search(config.settings_file.parsed.code)
     ):
         found["global_batch"] = found.pop("micro_batch", [])
+    if not found.get("global_batch") and (total := _total_beside(config, found)):
+        found["global_batch"] = [total]
     if "model" in config.hints.facts and "hidden_size" not in config.hints.facts:
         depths = [] if _is_pretrained(config) else found.get("layers", [])
         found["layers"] = [key for key in depths if key[-1] in _CHECKPOINT_DEPTH]
@@ -61,6 +64,17 @@ def candidates(config: Config) -> Candidates:
         if not _suits_the_stand_in(config, setting, found.get(setting, [])):
             found.pop(setting, None)
     return found
+
+
+def _total_beside(config: Config, found: Candidates) -> KeyPath | None:
+    """Beside a micro_batch_size and with no accumulation, a batch_size is that of a whole step."""
+    if len(found.get("micro_batch", [])) != 1 or found.get("accumulation") or config.hints.keys:
+        return None
+    micro_batch = found["micro_batch"][0]
+    size, others = config.get(micro_batch), search.batches_beside(config, micro_batch)
+    if len(others) != 1 or type(size) is not int or size < 1 or config.get(others[0]) % size:
+        return None
+    return None if re.search("device|gpu", str(others[0][-1]), re.I) else others[0]
 
 
 def _suits_the_stand_in(config: Config, setting: str, keys: list[KeyPath]) -> bool:
@@ -134,9 +148,26 @@ def settings_of(
         accumulates=accumulates,
         other_batches=_batches_that_share_steps(keys),
         twins=_deepspeed_twins(keys),
+        assumed=settings.assumed | _assumed(keys),
         batch_affects_results=contrastive_reason(config),
         batch_warnings=pass_size_warnings(keys) if accumulates else [],
     )
+
+
+def _assumed(keys: Keys) -> frozenset[str]:
+    """The script may work its accumulation out from a second batch, or from its number of GPUs."""
+    config, micro_batch = keys.config, keys.of("micro_batch")
+    if keys.of("accumulation") or not config.program.words or not micro_batch:
+        return frozenset()
+    if keys.of("global_batch"):
+        counts = (
+            value for key, value in leaves(config.data) if _ANY_GPU_COUNT.search(str(key[-1]))
+        )
+        own = config.program.launch.processes
+        is_open = "world_size" not in config.hints.facts and any(n not in (1, own) for n in counts)
+    else:
+        is_open = bool(search.batches_beside(config, micro_batch))
+    return frozenset(["accumulation"] if is_open else [])
 
 
 def _batches_that_share_steps(keys: Keys) -> list[KeyPath]:

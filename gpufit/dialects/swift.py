@@ -23,7 +23,7 @@ KEYS = {
     "micro_batch": addable("per_device_train_batch_size", default=1),
     "eval_batch": addable("per_device_eval_batch_size", default=1),
     "checkpointing": addable("gradient_checkpointing", default=True),
-    "seq_len": existing("max_length"),
+    "seq_len": existing("max_length", "max_completion_length"),
     "precision": existing("torch_dtype"),
 }
 USUAL_GLOBAL_BATCH = 16  # which it accumulates up to, unless told otherwise

@@ -22,9 +22,12 @@ _MODEL_KEYS = "model_name_or_path model_name model_id pretrained_model model_pat
 _SOURCE_KEYS = "max_source_len source_max_length source_max_len max_src_len max_input_length"
 _TARGET_KEYS = """max_target_length max_answer_length max_target_len target_max_length
 target_max_len max_tgt_len max_output_length"""
+_RARER_KEYS = (
+    "max_seq_len seq_length seq_len max_sequence_length sequence_length context_length max_len"
+)
+WHOLE_LENGTH_KEYS = f"block_size model_max_length {_RARER_KEYS}"
 _LENGTH_KEYS = f"""block_size max_seq_length max_source_length model_max_length max_length
-max_seq_len seq_length seq_len max_sequence_length sequence_length context_length max_len
-{_SOURCE_KEYS} max_completion_length"""
+{_RARER_KEYS} {_SOURCE_KEYS} max_completion_length"""
 KEYS = {
     **trainer.KEYS,
     "model": existing(*_MODEL_KEYS.split()),

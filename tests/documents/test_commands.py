@@ -298,3 +298,30 @@ def test_a_config_of_torchtunes_own_has_to_be_copied_first(folder):
     with pytest.raises(gpufit.GpufitError) as refusal:
         sizes("tune run lora_finetune_single_device --config llama3_2/1B_lora batch_size=8")
     assert "tune cp llama3_2/1B_lora" in refusal.value.hint
+
+
+TRL_SCRIPT = "python sft.py --model_name_or_path m --use_peft --per_device_train_batch_size 2"
+
+
+@pytest.mark.parametrize(
+    ("command", "expected"),
+    [
+        ("python t.py --micro_batch_size 4 --batch_size 128", (4, 32, None)),
+        ("python nested.py --train.batch_size 64", (2, 32, None)),
+        ("python t.py --batch_size_training 4 --max_txt_len 32", (4, 1, 32)),
+        (TRL_SCRIPT, (2, 1, 1024)),
+        (f"{TRL_SCRIPT} --block_size 4096", (2, 1, 4096)),
+        # The program may work these out, so the usual value is not shown as a reading.
+        (f"{TRL_SCRIPT} --max_new_tokens 512", (2, 1, None)),
+        (
+            "python t.py --micro_batch_size 4 --batch_size 128 --num_gpus_per_node 8",
+            (4, None, None),
+        ),
+        ("python t.py --per_device_train_batch_size 32 --micro_batch_size 16", (16, None, None)),
+    ],
+)
+def test_a_scripts_own_keys_come_before_the_usual_values(write, command, expected):
+    options = FILES["train.py"].replace("'-b', '--batch-size'", "'--train.micro_batch_size'")
+    options = options.replace("--grad-accum", "--train.batch_size").replace("seq-len", "seed")
+    write(options, "nested.py")
+    assert sizes(command)[1:] == expected

@@ -18,10 +18,10 @@ _BATCH = "(batch(sizes?|sz)?|bsz?)"
 _EVAL = "(eval|evaluation|val|valid|validation|dev)"
 _PATTERNS = {
     "micro_batch": [
-        f"(device)?(train)?micro{_BATCH}(pergpu|perdevice)?|mbs",
+        f"(device)?(train)?micro(train)?{_BATCH}(pergpu|perdevice)?|mbs",
         f"(per(device|gpu|replica)|device)(train)?{_BATCH}|(train)?{_BATCH}per(gpu|device)"
         "|(samples|imgs|images)pergpu",
-        f"train(ing)?{_BATCH}|{_BATCH}train",
+        f"train(ing)?{_BATCH}|{_BATCH}train(ing)?",
         f"(mini|local)?{_BATCH}",
         "batch(bins|frames|tokens|duration)|maxtokens",
     ],
@@ -39,9 +39,9 @@ _PATTERNS = {
     "seq_len": [
         "(train)?(max)?(seq|sequence|context|ctx)(len|length)|nctx|cutofflen|modelmaxlength"
         "|tokenspersample|max(sample|total)(len|length)",
-        "max(source|src|input|text|token)?(len|length)|(source|src|input|text)(max)?(len|length)"
+        "max(source|src|input|text|txt|token)?(len|length)|(source|src|input|text)(max)?(len|length)"
         "|(encoder|enc|source|src|input)(max)?seq(len|length)",
-        "maxcompletionlength|n(um)?timesteps?|trainingsignallen|blocksize|seq",
+        "maxcompletionlength|n(um)?timesteps?|trainingsignallen|blocksize|seq|maxlabel(len|length)",
     ],
     "image_size": ["(train)?(img|image|input|crop)size|resolution"],
     "amp_dtype": ["(amp|autocast)dtype"],
@@ -225,7 +225,9 @@ def candidates(config: Config) -> dict[str, list[KeyPath]]:
                 if setting not in ("micro_batch", "eval_batch"):
                     continue
                 setting, rank = "eval_batch", 0 if context & _EVAL_WORDS else 1
-            nearness = config.precedence(key), not config.is_in_stage(key)
+            # A script's option for the micro-batch is that, whichever other batch is given.
+            is_plain = (setting, rank) == ("micro_batch", 0) and not config.base
+            nearness = 0 if is_plain else config.precedence(key), not config.is_in_stage(key)
             score = *nearness, rank, not context & _TRAIN_WORDS, key[0] not in selected
             origin = config.origin(key)
             ranked[setting][origin] = min(score, ranked[setting].get(origin, score))
@@ -234,6 +236,15 @@ def candidates(config: Config) -> dict[str, list[KeyPath]]:
         setting: [key for key, score in scores.items() if score == best[setting]]
         for setting, scores in ranked.items()
     }
+
+
+def batches_beside(config: Config, micro_batch: KeyPath) -> list[KeyPath]:
+    """Returns the other training batches in the block of a key that says "micro"."""
+    block = config.get(micro_batch[:-1]) if micro_batch[1:] else config.data
+    if _ranks(str(micro_batch[-1])).get("micro_batch") != 0 or not isinstance(block, dict):
+        return []
+    names = [name for name in block if _ranks(name).get("micro_batch") in (1, 2, 3)]
+    return [(*micro_batch[:-1], name) for name in names if type(block[name]) is int]
 
 
 def _is_plausible(setting: str, name: str, value: Any) -> bool:

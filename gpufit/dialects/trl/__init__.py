@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 
 from gpufit.config.config import Changes, Config
@@ -46,6 +47,7 @@ _DROPPED = {
 }
 # The trainers' own measures, which take no compute_metrics.
 _LOGGED_METRICS = ("loss", "mean_token_accuracy", "entropy", "reward", "accuracies", "margins")
+_LIMIT = re.compile(r"max_\w*(len|length|tokens)")
 _MAY_NOT_BE_TRL = Doubt(
     "Only dataset_name suggests TRL, and other scripts have neither its defaults nor its keys. "
     "Pass --set trainer=sft (or dpo, kto...), or --dialect transformers.",
@@ -86,6 +88,7 @@ def read(config: Config) -> Settings:
         warnings=[*settings.warnings, *_warnings(config, settings)],
         batch_affects_results=preferences.KTO_REASON if batches.uses_kl(config) else loss_reason,
         loop=transformers.loop(config),
+        assumed=frozenset(["seq_len"] if _has_other_limit(keys) else []),
         rows=samples.rows(keys, trainer_of(config), crossed=batches.uses_kl(config)),
     )
 
@@ -96,8 +99,23 @@ def _length_place(config: Config) -> Place:
         place = existing("max_completion_length", default=512)
     else:
         new = None if older_than("trl", 0, 16) else "max_length"
-        place = Place(["max_length", "max_seq_length"], new, default=1024)
+        place = Place(["max_length", "max_seq_length", *_script_lengths(config)], new, default=1024)
     return replace(place, default=None) if config.has(*place.spellings) else place
+
+
+def _script_lengths(config: Config) -> list[str]:
+    """Returns the keys by which a script of the user's own may set the length of TRL's config."""
+    is_own = any(word.endswith(".py") for word in config.program.words)
+    return transformers.WHOLE_LENGTH_KEYS.split() if is_own else []
+
+
+def _has_other_limit(keys: Keys) -> bool:
+    """Returns whether the script may set a limit of its own in place of TRL's default."""
+    config = keys.config
+    if keys.of("seq_len"):
+        return False
+    names = (name for name in config.data if _script_lengths(config) and config.number(name))
+    return config.is_on("dataset_kwargs.skip_prepare_dataset") or any(map(_LIMIT.fullmatch, names))
 
 
 def _is_dropped(keys: Keys, setting: str) -> bool:
@@ -180,7 +198,8 @@ def _row_length(setup: Setup, length: int) -> int:
     config = setup.config
     if trainer_of(config) == "grpo":
         length += int(config.number("max_prompt_length", 512))
-    if _is_dropped(setup.keys, "seq_len"):
+    # Nothing shows that a script hands its own key on to TRL.
+    if _is_dropped(setup.keys, "seq_len") or setup.keys.name("seq_len") in _script_lengths(config):
         longest = setup.settings.longest_sample
         length = max(length, setup.settings.rows.longest(longest, 1024) if longest else 1024)
     return round_up(length, max(int(config.number("pad_to_multiple_of")), 1))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from gpufit.core.errors import GpufitError
+from gpufit.core.errors import GpufitError, SeveralRunsError
 from gpufit.documents.notebook import magics
 from gpufit.documents.notebook.cells import Cell, code_cells
 from gpufit.documents.notebook.notebook import read_python
@@ -66,5 +66,7 @@ def _line_of_training_command(text: str, path: Path) -> int | None:
 
     try:
         return Launcher(text, path, None).run_line
-    except GpufitError as error:
-        return error.line if "training commands" in error.message else None
+    except SeveralRunsError as error:
+        return error.line
+    except GpufitError:
+        return None

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from gpufit.core.errors import GpufitError
+from gpufit.core.errors import GpufitError, SeveralRunsError
 from gpufit.documents.shell.commands.command import Command
 from gpufit.documents.shell.commands.launchers import parts_of
 from gpufit.documents.shell.commands.neighbours import Neighbours
@@ -49,11 +49,12 @@ def training_command(
     if highest[0] == 0 and line is None:
         raise _no_command(invocations, line)
     starts = list(dict.fromkeys(lines(command)[0] for command in best))
+    error = SeveralRunsError if looks_like_training(best[0]) else GpufitError
     if len(starts) == 1:
         message = f"there are {len(best)} training commands on one line"
-        raise GpufitError(message, "Give each a line of its own.", line=starts[0])
+        raise error(message, "Give each a line of its own.", line=starts[0])
     listed = ", ".join(map(str, starts[:_MOST_LISTED])) + ", ..." * (len(starts) > _MOST_LISTED)
-    raise GpufitError(
+    raise error(
         f"the script has {len(best)} training commands, on lines {listed}",
         f"Choose one with --line {starts[0]}.",
         line=starts[1],
@@ -80,6 +81,10 @@ def _either(one: Word, other: Word) -> Word:
     start, mine, theirs = one.cut(0, len(flag)), one.cut(len(flag)), other.cut(len(flag))
     choices = unknown(f"{mine.text[:100]} or {theirs.text[:100]}", next(iter(mine.spans()), None))
     return Word(start.pieces + choices.pieces)
+
+
+def looks_like_training(command: Command) -> bool:
+    return _likelihood(command) > 1
 
 
 def _likelihood(command: Command) -> int:

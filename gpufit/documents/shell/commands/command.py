@@ -18,6 +18,7 @@ from gpufit.documents.shell.commands.arguments import (
     CONFIG_FILE,
     Argument,
     Arguments,
+    key_of,
     read_arguments,
     value_of,
 )
@@ -292,7 +293,8 @@ class Command:
     def _script_defaults(self) -> dict[str, object]:
         """A default is changed by a new flag, which a Trainer's script refuses beside a file."""
         options = self.options.options.items()
-        own = {name: one.default for name, one in options if one.flags and one.default is not None}
+        given = ((name, one) for name, one in options if one.flags and one.default is not None)
+        own = nested((key_of(name), one.default) for name, one in given)
         return own if self.config_file else {**self.source.defaults, **own}
 
     @property
@@ -302,10 +304,18 @@ class Command:
         # These borrow the Trainer's names, but have neither its other options nor its defaults.
         if "no_trainer" in self.parts.name:
             return "generic"
+        if not self.parts.framework and self._splits_the_trainers_batch:
+            return "generic"
         # Under another name, such as the old per_gpu_train_batch_size, the batch is searched for.
         key = self.batch.key if self.batch else None
         has_usual_batch = key == ("per_device_train_batch_size",) or not (key or self.config_file)
         return self.framework.dialect or (self.source.dialect if has_usual_batch else None)
+
+    @property
+    def _splits_the_trainers_batch(self) -> bool:
+        names = {str(one.key[-1]) for one in self.settings}
+        is_micro = any(re.fullmatch("micro_(train_)?batch_size", name) for name in names)
+        return is_micro and "per_device_train_batch_size" in names
 
     def _batch_warnings(self) -> list[str]:
         keys = (one.key for one in self.settings if self.config_file)
