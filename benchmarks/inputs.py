@@ -389,6 +389,10 @@ def main() -> int:
         f"{copies} got a copy, and {faulty} had stray bytes or another fault.\n"
         f"The goal is {GOAL_PERCENT}% right, with no misreading and no fault."
     )
+    for at, name in enumerate(LABELS):
+        pairs = zip(rows, results, strict=True)
+        alone = Counter(reading_of([row[name]], [one.values[at]]) for (row, _), one in pairs)
+        print(f"{name} alone: {alone['right']} right, {alone['misread']} misread.")
     too_few = 100 * counts["right"] < GOAL_PERCENT * len(rows)
     return int(too_few or counts["misread"] > 0 or faulty > 0)
 

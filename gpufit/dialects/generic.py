@@ -166,7 +166,7 @@ def _assumed(keys: Keys) -> frozenset[str]:
         own = config.program.launch.processes
         is_open = "world_size" not in config.hints.facts and any(n not in (1, own) for n in counts)
     else:
-        is_open = bool(search.batches_beside(config, micro_batch))
+        is_open = search.has_other_batches(config, micro_batch)
     return frozenset(["accumulation"] if is_open else [])
 
 

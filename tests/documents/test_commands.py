@@ -309,6 +309,8 @@ TRL_SCRIPT = "python sft.py --model_name_or_path m --use_peft --per_device_train
         ("python t.py --micro_batch_size 4 --batch_size 128", (4, 32, None)),
         ("python nested.py --train.batch_size 64", (2, 32, None)),
         ("python t.py --batch_size_training 4 --max_txt_len 32", (4, 1, 32)),
+        ("python t.py --deepspeed auto.json --train_batch_size 32", (32, 1, None)),
+        ("python t.py data.train_batch_size=64 actor.ppo_micro_batch_size=4", (4, None, None)),
         (TRL_SCRIPT, (2, 1, 1024)),
         (f"{TRL_SCRIPT} --block_size 4096", (2, 1, 4096)),
         # The program may work these out, so the usual value is not shown as a reading.
@@ -324,4 +326,6 @@ def test_a_scripts_own_keys_come_before_the_usual_values(write, command, expecte
     options = FILES["train.py"].replace("'-b', '--batch-size'", "'--train.micro_batch_size'")
     options = options.replace("--grad-accum", "--train.batch_size").replace("seq-len", "seed")
     write(options, "nested.py")
+    sized = ["train_micro_batch_size_per_gpu", "gradient_accumulation_steps"]
+    write(dict.fromkeys(sized, "auto"), "auto.json")
     assert sizes(command)[1:] == expected

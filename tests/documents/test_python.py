@@ -70,6 +70,14 @@ KINDS = {
         for batch in DataLoader(train_set, batch_size=batch_size):
             batch_size = batch["pixels"].shape[0]
     """,
+    "loaders that only show samples": """
+        accum_steps = 40
+        first = DataLoader(train_set, batch_size=64)
+        show(next(iter(first)))
+        loader = DataLoader(train_set, batch_size=8)
+        show(next(iter(loader)))
+        loader = DataLoader(train_set, batch_size=12)
+    """,
     "an imported loader": """
         from data import create_dataloader
         accum_steps = 40

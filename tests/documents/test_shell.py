@@ -38,6 +38,8 @@ AS_BASH_RUNS_IT = {
     "a function": "B=1\nf() { local B=$1; python train.py --batch_size $B; }\nf 12\n",
     "a branch that is known": "M=s\nif [ $M = l ]; then B=2; elif [[ $M == s ]]; then B=12\n"
     "else B=1; fi\npython train.py --batch_size $B",
+    "a pattern": 'D=0,1\nif [[ $D != *","* ]]; then B=1; else B=12; fi\n'
+    "python train.py --batch_size $B",
     "case": "M=s\ncase $M in l|xl) B=2;; s*) B=12;; *) B=1;; esac\npython train.py --batch_size $B",
     "options that nobody gives": "B=12\nwhile [[ $# -gt 0 ]]; do case $1 in -b) B=$2;; esac; "
     "shift; done\nwhile getopts b: o; do B=$OPTARG; done\npython train.py --batch_size $B",
@@ -116,6 +118,11 @@ def test_reads_and_edits_the_words_that_bash_passes(name):
             "B=8\nexport N=$((B*2))\nR --batch_size $B",
             {BATCH: 2},
             "B=8\nexport N=$((B*2))\nR --batch_size 2",
+        ),
+        (
+            "B=8\nif true; then R --batch_size $B; else srun R --batch_size $B; fi",
+            {BATCH: 2},
+            "B=2\nif true; then R --batch_size $B; else srun R --batch_size $B; fi",
         ),
         ("B=$1\nR --batch_size $B", {BATCH: 2}, "B=$1\nR --batch_size 2"),
         # New flags are written like their neighbour.

@@ -16,9 +16,13 @@ from gpufit.documents import KeyPath
 # Names in lower case without separators. A setting's earlier patterns beat its later ones.
 _BATCH = "(batch(sizes?|sz)?|bsz?)"
 _EVAL = "(eval|evaluation|val|valid|validation|dev)"
+# What may stand before "micro", as in ppo_micro_batch_size.
+_TRAINS = (
+    "(?!eval|val|dev(?!ice)|test|infer|gen|rollout|ref|logprob|forward|reward|max|min|n)[a-z]{0,12}"
+)
 _PATTERNS = {
     "micro_batch": [
-        f"(device)?(train)?micro(train)?{_BATCH}(pergpu|perdevice)?|mbs",
+        f"{_TRAINS}micro(train)?{_BATCH}(pergpu|perdevice)?|mbs",
         f"(per(device|gpu|replica)|device)(train)?{_BATCH}|(train)?{_BATCH}per(gpu|device)"
         "|(samples|imgs|images)pergpu",
         f"train(ing)?{_BATCH}|{_BATCH}train(ing)?",
@@ -41,7 +45,7 @@ _PATTERNS = {
         "|tokenspersample|max(sample|total)(len|length)",
         "max(source|src|input|text|txt|token)?(len|length)|(source|src|input|text)(max)?(len|length)"
         "|(encoder|enc|source|src|input)(max)?seq(len|length)",
-        "maxcompletionlength|n(um)?timesteps?|trainingsignallen|blocksize|seq|maxlabel(len|length)",
+        "max(completion|response)length|n(um)?timesteps?|trainingsignallen|blocksize|seq|maxlabel(len|length)",
     ],
     "image_size": ["(train)?(img|image|input|crop)size|resolution"],
     "amp_dtype": ["(amp|autocast)dtype"],
@@ -198,6 +202,8 @@ def _named_leaves(config: Config) -> Iterator[tuple[KeyPath, KeyPath]]:
     for key, _ in leaves(config.data):
         if config.is_for_others(key) and key != LAUNCHER_PRECISION:
             continue
+        if config.is_deferred(key) and any(link.inside(key) for link in config.links):
+            continue  # DeepSpeed's "auto" follows the program's own setting
         if len(key) > 1 and _is_optimizer_class(key):
             yield key, key[:-1]
         elif isinstance(key[-1], str):
@@ -226,8 +232,9 @@ def candidates(config: Config) -> dict[str, list[KeyPath]]:
                     continue
                 setting, rank = "eval_batch", 0 if context & _EVAL_WORDS else 1
             # A script's option for the micro-batch is that, whichever other batch is given.
-            is_plain = (setting, rank) == ("micro_batch", 0) and not config.base
-            nearness = 0 if is_plain else config.precedence(key), not config.is_in_stage(key)
+            precedence = config.precedence(key)
+            is_plain = (setting, rank, precedence) == ("micro_batch", 0, 2) and not config.base
+            nearness = 0 if is_plain else precedence, not config.is_in_stage(key)
             score = *nearness, rank, not context & _TRAIN_WORDS, key[0] not in selected
             origin = config.origin(key)
             ranked[setting][origin] = min(score, ranked[setting].get(origin, score))
@@ -236,6 +243,13 @@ def candidates(config: Config) -> dict[str, list[KeyPath]]:
         setting: [key for key, score in scores.items() if score == best[setting]]
         for setting, scores in ranked.items()
     }
+
+
+def has_other_batches(config: Config, micro_batch: KeyPath) -> bool:
+    """Returns whether a key that says "micro" is one of several training batches, in any block."""
+    others = (key for key, _ in leaves(config.data) if key != micro_batch and is_for_training(key))
+    is_micro = _ranks(str(micro_batch[-1])).get("micro_batch") == 0
+    return is_micro and any(_ranks(str(key[-1])).get("micro_batch") in (1, 2, 3) for key in others)
 
 
 def batches_beside(config: Config, micro_batch: KeyPath) -> list[KeyPath]:

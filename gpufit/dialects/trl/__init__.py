@@ -47,7 +47,7 @@ _DROPPED = {
 }
 # The trainers' own measures, which take no compute_metrics.
 _LOGGED_METRICS = ("loss", "mean_token_accuracy", "entropy", "reward", "accuracies", "margins")
-_LIMIT = re.compile(r"max_\w*(len|length|tokens)")
+_LIMIT = re.compile(r"(\w+_)?max_\w*(len|length|tokens)")
 _MAY_NOT_BE_TRL = Doubt(
     "Only dataset_name suggests TRL, and other scripts have neither its defaults nor its keys. "
     "Pass --set trainer=sft (or dpo, kto...), or --dialect transformers.",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import re
 
 from gpufit.core.errors import GpufitError
@@ -28,6 +29,7 @@ def add_loaders(found: Findings, code: Interpreter, has_batch: bool) -> None:
     if not training and not has_batch:
         training = [call for call in sizes if not uses[call]]
     training = [call for call in training if not call.is_late] or training
+    training = [call for call in training if not _is_given_up(call, training[-1], code)]
     own = [sizes[call] for call in training if settings.isdisjoint(sources_of([sizes[call]]))]
     if has_batch or any(size.is_scalar for size in own):
         own = [size for size in own if size.is_scalar]
@@ -40,6 +42,20 @@ def add_loaders(found: Findings, code: Interpreter, has_batch: bool) -> None:
     if training and others:
         largest = max(others, key=lambda size: size.content if type(size.content) is int else 0)
         found.entries["val_dataloader"] = Value(Record("dict", {"batch_size": largest}))
+
+
+def _is_given_up(loader: Call, last: Call, code: Interpreter) -> bool:
+    """Whether a loader only shows some samples: nothing trains before another takes its place."""
+    if loader is last or loader.function or not loader.variable:
+        return False
+    between = (call for call in code.calls if loader.time < call.time < last.time)
+    if any(call.short_name in ("backward", "step", "fit", "train") for call in between):
+        return False
+    if loader.variable == last.variable:
+        return loader.branch == last.branch
+    names = (node for node in code.source.nodes if isinstance(node, ast.Name))
+    uses = [node for node in names if node.id == loader.variable and isinstance(node.ctx, ast.Load)]
+    return bool(uses) and max(map(code.source.start, uses)) < code.source.start(last.node)
 
 
 def _batch_of(call: Call) -> Value | None:

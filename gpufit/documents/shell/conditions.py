@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from fnmatch import fnmatchcase
 
 from tree_sitter import Node
 
 from gpufit.documents.shell.arithmetic import calculate
 from gpufit.documents.shell.expansion import Expander
-from gpufit.documents.shell.words import Word
+from gpufit.documents.shell.words import Word, known
 
+_PLAIN_GLOB = re.compile(r"""([\w*,./-]|"[\w,./ -]*"|'[\w,./ -]*')+""")
 _COMPARISONS = {"-eq": "==", "-ne": "!=", "-lt": "<", "-le": "<=", "-gt": ">", "-ge": ">="}
 
 
@@ -30,6 +32,9 @@ def outcome(node: Node, expander: Expander) -> bool | None:
             left, right, expander
         ):
             return False
+        case "binary_expression", "==" | "!=", [left, *right] if glob := _glob(right, expander):
+            result = matches(expander.value(left), glob)
+            return result if sign == "==" else negated(result)
         case "binary_expression", _, [left, right] if "expression" not in left.type + right.type:
             return _compared(expander.value(left), sign, expander.value(right))
     return None
@@ -39,6 +44,16 @@ def _asks_for_option(left: Node, right: Node, expander: Expander) -> bool:
     """As in `[ "$1" = --debug ]`, of a script that is given no arguments."""
     is_argument = expander.code.of(left).strip('"${}').isdecimal() and not expander.scope.arguments
     return is_argument and expander.value(right).text.startswith("-")
+
+
+def _glob(nodes: list[Node], expander: Expander) -> Word | None:
+    """The pattern that the nodes make, if it is one as plain as `*","*` in double brackets."""
+    text, test = "".join(map(expander.code.of, nodes)), nodes[0].parent if nodes else None
+    while test and test.type != "test_command":
+        test = test.parent
+    is_plain = "*" in text and _PLAIN_GLOB.fullmatch(text)
+    is_pattern = is_plain and expander.code.of(test).startswith("[[")
+    return known(re.sub("[\"']", "", text)) if is_pattern else None
 
 
 def negated(result: bool | None) -> bool | None:

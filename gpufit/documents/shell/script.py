@@ -123,11 +123,17 @@ class Script(Interpreted):
         others = [
             ([word.text for word in one.words], self._read_from(one), one.is_reached)
             for one in followed.invocations
-            if (one.start, one.end) != (own.start, own.end)
+            if (one.start, one.end) != (own.start, own.end) and not self._is_the_other_way(one)
         ]
         unread = [word.text for word in self.command.unread]
         unread += self._read_from(own)
         return others, followed.other_effects, unread, len(followed.errors), own.is_reached
+
+    def _is_the_other_way(self, invocation: Invocation) -> bool:
+        """Whether it starts the same script in a branch that is not taken, as for one GPU."""
+        script = self.command.parts.program.text
+        is_the_same = script.endswith(".py") and any(w.text == script for w in invocation.words)
+        return is_the_same and self.command.invocation.is_reached and not invocation.is_reached
 
     def _read_from(self, invocation: Invocation) -> list[str]:
         """The variables of its environment that are there for a program, and not for the script."""
