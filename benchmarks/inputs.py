@@ -8,11 +8,12 @@ if gpufit refuses the file or lacks a number; and misread if any number is wrong
 `gpufit optimize` writes may differ from the original only by the changes that it lists. A
 listed change needs no edit of its own if it follows an edited variable and `inspect` confirms it.
 
-The files were chosen before gpufit could read any of these kinds:
+gpufit was developed on the files of `development`. Those of `held_out` were chosen and labelled
+before it was run on any of them, from other repositories. Both were chosen by one rule:
 
 1. Well-known training repositories were each given one kind of file. Those of a kind were sorted
-   by the SHA-256 of OWNER/NAME and dealt in turn to held_out and development. Four that other
-   benchmarks use went to development: nanoGPT, minimind, cleanrl and trl.
+   by the SHA-256 of OWNER/NAME and dealt to the lists in turn. Four that other benchmarks use went
+   to development: nanoGPT, minimind, cleanrl and trl.
 2. A repository's candidates are its files of that kind, outside tests, that mention a batch, a
    base config, a trainer's arguments or a backward pass, sorted by the SHA-256 of OWNER/NAME/PATH.
 3. A candidate counts if it starts or configures one training run, with one batch size that a

@@ -157,14 +157,15 @@ def settings_of(
 def _assumed(keys: Keys) -> frozenset[str]:
     """The script may work its accumulation out from a second batch, or from its number of GPUs."""
     config, micro_batch = keys.config, keys.of("micro_batch")
-    if keys.of("accumulation") or not config.program.words or not micro_batch:
+    if keys.of("accumulation") or not config.document.program or not micro_batch:
         return frozenset()
     if keys.of("global_batch"):
         counts = (
             value for key, value in leaves(config.data) if _ANY_GPU_COUNT.search(str(key[-1]))
         )
         own = config.program.launch.processes
-        is_open = "world_size" not in config.hints.facts and any(n not in (1, own) for n in counts)
+        may_be_shared = not config.program.words or any(n not in (1, own) for n in counts)
+        is_open = may_be_shared and "world_size" not in config.hints.facts
     else:
         is_open = search.has_other_batches(config, micro_batch)
     return frozenset(["accumulation"] if is_open else [])

@@ -74,6 +74,7 @@ KINDS = {
         accum_steps = 40
         first = DataLoader(train_set, batch_size=64)
         show(next(iter(first)))
+        model.train()
         loader = DataLoader(train_set, batch_size=8)
         show(next(iter(loader)))
         loader = DataLoader(train_set, batch_size=12)
@@ -346,3 +347,9 @@ def test_the_constants_above_a_configurator_are_options(write):
     assert {name: option.default for name, option in found.options.items()} == {"steps": 40}
     assert found.needs_equals
     assert script_options(write("print(1)", "plain.py")) is None
+
+
+def test_a_total_that_code_may_share_among_gpus_gives_no_accumulation(write):
+    path = write("batch_size = 120\nmicro_batch_size = 5\n", "pretrain.py")
+    for values, steps in (({}, None), ({"world_size": 4}, 6)):
+        assert gpufit.inspect(path, values=values).settings["accumulation"].value == steps

@@ -28,8 +28,8 @@ def add_loaders(found: Findings, code: Interpreter, has_batch: bool) -> None:
     training = [call for call in sizes if uses[call] == "train"]
     if not training and not has_batch:
         training = [call for call in sizes if not uses[call]]
-    training = [call for call in training if not call.is_late] or training
     training = [call for call in training if not _is_given_up(call, training[-1], code)]
+    training = [call for call in training if not call.is_late] or training
     own = [sizes[call] for call in training if settings.isdisjoint(sources_of([sizes[call]]))]
     if has_batch or any(size.is_scalar for size in own):
         own = [size for size in own if size.is_scalar]
@@ -49,13 +49,19 @@ def _is_given_up(loader: Call, last: Call, code: Interpreter) -> bool:
     if loader is last or loader.function or not loader.variable:
         return False
     between = (call for call in code.calls if loader.time < call.time < last.time)
-    if any(call.short_name in ("backward", "step", "fit", "train") for call in between):
+    if any(map(_trains, between)):
         return False
     if loader.variable == last.variable:
         return loader.branch == last.branch
     names = (node for node in code.source.nodes if isinstance(node, ast.Name))
     uses = [node for node in names if node.id == loader.variable and isinstance(node.ctx, ast.Load)]
     return bool(uses) and max(map(code.source.start, uses)) < code.source.start(last.node)
+
+
+def _trains(call: Call) -> bool:
+    """`model.train()` only switches a mode."""
+    is_given_data = call.short_name == "train" and call.arguments.get("model", at=0) is not None
+    return is_given_data or call.short_name in ("backward", "step", "fit")
 
 
 def _batch_of(call: Call) -> Value | None:

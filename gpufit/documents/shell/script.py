@@ -14,6 +14,7 @@ from gpufit.core.errors import GpufitError
 from gpufit.documents.parsed import Interpreted
 from gpufit.documents.shell.commands.choice import training_command
 from gpufit.documents.shell.commands.command import Command
+from gpufit.documents.shell.commands.doubts import doubts_about_words
 from gpufit.documents.shell.commands.neighbours import Neighbours
 from gpufit.documents.shell.editing import CommandEditor
 from gpufit.documents.shell.interpreter import Interpreter, Invocation
@@ -50,7 +51,11 @@ class Script(Interpreted):
         program = self.command.program
         self.program = replace(
             program,
-            doubts=[*program.doubts, *doubts_about(self.command, self._followed, self._line_at)],
+            doubts=[
+                *program.doubts,
+                *doubts_about_words(self.command),
+                *doubts_about(self.command, self._followed, self._line_at),
+            ],
             assumptions=[*program.assumptions, *self._assumptions()],
         )
 

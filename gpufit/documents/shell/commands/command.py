@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gpufit.core.doubts import Doubt
 from gpufit.core.errors import GpufitError
 from gpufit.core.folders import find_file
 from gpufit.documents.program import Program
@@ -52,7 +51,6 @@ _BATCH = re.compile(
     re.I,
 )
 _METHOD = re.compile(r"(?<![a-z])(dpo|kto|orpo|cpo|grpo|reward)(?![a-z])")
-_OTHER_METHOD = re.compile(r"(?<![a-z])(ppo|rloo|rlhf|rm|gkd|kd|distil[a-z]*|simpo)(?![a-z])")
 # argparse takes the start of a flag for the flag. These many letters tell each from all others.
 _TRAINER_SIZES = {
     "per_device_t": "per_device_train_batch_size",
@@ -121,7 +119,7 @@ class Command:
         return self.neighbours.settings_in(name, self.find(name))
 
     @property
-    def _config_flags(self) -> list[Argument]:
+    def config_flags(self) -> list[Argument]:
         return [one for one in self.given.settings if one.flag == "--config"]
 
     @cached_property
@@ -134,7 +132,7 @@ class Command:
             if (assigned := re.match(r"(\w+)=", word.known_start))
         }
         # TRL hands the launcher what its config file holds beyond the script's settings.
-        files = self._config_flags if "trl" in self.framework.takes_options_of else []
+        files = self.config_flags if "trl" in self.framework.takes_options_of else []
         return read_launch_options(
             self.parts,
             flags,
@@ -195,7 +193,7 @@ class Command:
         # jsonargparse, which is also behind Lightning's `fit`, goes from left to right.
         is_fit = any(word.text == "fit" for word in self.given.others[:1])
         goes_in_order = is_fit or self.framework.parser == "jsonargparse"
-        last = self._config_flags if self.framework.config_beats_flags else []
+        last = self.config_flags if self.framework.config_beats_flags else []
         later, kept = [self._settings_in(flag) for flag in last], []
         for argument in reversed(self.given.settings):
             if not any(holds(settings, argument.key) for settings in later):
@@ -277,7 +275,7 @@ class Command:
             framework=self._dialect,
             facts={**by_name, **self.source.facts, **self.framework.facts},
             assumptions=[_ACCELERATES_OWN_FILE] if is_open else [],
-            doubts=[*options.doubts, *self.source.doubts, *self._doubts()],
+            doubts=[*options.doubts, *self.source.doubts],
             launch=launch_of(self.parts, options, self.settings),
             defaults={**options.defaults, **self.framework.defaults, **self._script_defaults},
             config_key=str(self.config_file.key[0]) if self.config_file else None,
@@ -325,31 +323,6 @@ class Command:
             for key in keys
             if any(str(part).isdecimal() for part in key)
         ]
-
-    def _doubts(self) -> Sequence[Doubt]:
-        others = self.given.others
-        messages = [
-            f"The command also passes {word.text[:80]}, which may hold settings. Only a run can "
-            "tell: add --virtual."
-            for word in others
-            if word.text and word.known_start[:1] in ("", "@")  # argparse reads `@file`
-        ]
-        if self.framework.components:
-            removals = [word.text[:80] for word in others if word.text.startswith("~")]
-            messages += [f"The removal of a key by {text} is not modelled." for text in removals]
-        for flag in self._config_flags[:-1]:
-            messages.append(f"Only the last --config is read, and not {flag.value}.")
-        if self.framework.unmodelled:
-            messages.append(f"{self.framework.unmodelled} is not modelled.")
-        if not self.source.dialect and (method := _OTHER_METHOD.search(self.parts.name.lower())):
-            messages.append(
-                f'The "{method[1]}" in the script\'s name suggests a method that is not modelled. '
-                "--virtual would show it."
-            )
-        if self.composition and self.composition.missing:
-            missing = ", ".join(self.composition.missing)
-            messages.append(f"These Hydra configs were not found: {missing}.")
-        return [Doubt(message, "either") for message in messages]
 
 
 def _names_a_config(argument: Argument) -> bool:
